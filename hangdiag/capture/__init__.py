@@ -1,0 +1,1 @@
+"""Look at live processes: one collector a file."""

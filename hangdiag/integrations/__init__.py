@@ -1,0 +1,1 @@
+"""Ties to other tools. Each module imports its tool late."""

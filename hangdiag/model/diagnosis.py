@@ -1,0 +1,103 @@
+"""Conclusions. A Diagnosis, encoded as JSON, is report.json."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hangdiag.model.snapshot import RunningTest, Snapshot
+from hangdiag.model.stacks import Basis, Origin, ThreadId
+from hangdiag.model.wait import Wait
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["stuck", "suspect", "progressing", "unknown"]
+Shape = Literal["cycle", "abandoned", "external", "running", "stopped", "unknown"]
+
+
+class Location(Struct, frozen=True, kw_only=True):
+    function: str
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    origin: Origin = "unknown"
+
+
+class ChainThread(Struct, frozen=True, kw_only=True):
+    """A thread or task on the chain from the goal to the cause."""
+
+    id: ThreadId
+    pid: int | None
+    name: str
+    frames: tuple[Location, ...]  # The Python stack, innermost first.
+
+
+class Held(Struct, frozen=True, kw_only=True):
+    label: str
+    since: Location | None = None
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """One link of the chain, ready to draw."""
+
+    thread: ThreadId
+    who: str  # "decode_stage", "pid 4201 (resource tracker)", "ranks 0-6"
+    doing: str  # "waits for lock cache_lock", "spins at full CPU"
+    basis: Basis
+    location: Location | None = None  # Its innermost frame in the user's code, failing that its innermost frame.
+    holds: tuple[Held, ...] = ()  # Locks that others on the chain want.
+    next: ThreadId | None = None  # Who could end the wait. The last step of a cycle points back.
+    in_cycle: bool = False
+    is_cause: bool = False
+
+
+class ThreadGroup(Struct, frozen=True, kw_only=True):
+    """Threads in the same place, folded into one line."""
+
+    threads: tuple[ThreadId, ...]
+    who: str  # "write_logs", "8 x ThreadPoolExecutor-0"
+    doing: str
+    location: Location | None = None
+
+
+class RankRow(Struct, frozen=True, kw_only=True):
+    """Ranks in the same place."""
+
+    ranks: str  # "0-6, 9"
+    count: int
+    hosts: str  # "node1, node2"; empty on a single machine.
+    doing: str  # "all_reduce 1580"
+    location: Location | None = None
+    is_cause: bool = False
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    id: str
+    family: str | None  # The id that this one refines.
+    title: str  # The kind of hang, in a few words.
+    summary: str  # This hang in one sentence, in the program's own names.
+    why: str
+    fix: str  # Prose; `code` stands in backticks.
+    threads: tuple[ChainThread, ...]
+    shape: Shape = "unknown"
+    basis: Basis = Basis.GUESSED  # The weakest link.
+    chain: tuple[Step, ...] = ()
+    location: Location | None = None  # The line to look at first.
+    at_exit: bool = False
+    evidence: tuple[str, ...] = ()  # Supporting facts, a sentence each.
+    victims: tuple[ThreadGroup, ...] = ()  # Stuck behind the cause, but not on the chain.
+    ranks: tuple[RankRow, ...] = ()
+    links: tuple[str, ...] = ()
+    also_matches: tuple[str, ...] = ()
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    verdict: Verdict
+    trigger: Literal["stall", "timeout", "signal", "attach", "text"]
+    findings: tuple[Finding, ...]  # One a root cause, likeliest first.
+    test: RunningTest | None = None
+    working: tuple[ThreadGroup, ...] = ()  # What the goals wait for, when it is making progress.
+    bystanders: tuple[ThreadGroup, ...] = ()
+    notes: tuple[str, ...] = ()  # Limits of this diagnosis, and what to collect next.
+    waits: tuple[Wait, ...] = ()
+    snapshot: Snapshot

@@ -1,0 +1,139 @@
+"""Everything that was observed: enough to diagnose again, elsewhere and later."""
+
+from typing import Literal
+
+from hangdiag.model.stacks import Scalar, Seen, Thread, ThreadId
+
+ProcessId = str  # "host/pid". Text without a pid gets an invented one.
+Trigger = Literal["stall", "timeout", "signal", "attach", "text"]
+
+
+class Gap(Seen, frozen=True, kw_only=True):
+    """Something that could not be collected."""
+
+    source: str  # "procfs", "memory", "py-spy", "lldb", "pystack", "node"...
+    reason: Literal["denied", "missing", "timed-out", "unsupported", "exited", "skipped", "failed"]
+    detail: str
+    remedy: str | None = None
+    process: ProcessId | None = None
+
+
+class OpenFile(Seen, frozen=True, kw_only=True):
+    fd: int
+    kind: Literal["pipe", "fifo", "socket", "tty", "file", "other"]
+    key: str  # Equal in every process that has the same pipe, socket or file open.
+    label: str  # A path, or a socket's own address.
+    mode: Literal["r", "w", "rw"] = "rw"
+    peer: str | None = None  # Sockets: the far address.
+    peer_key: str | None = None  # Sockets: the far end's key; the listener's while the connection is not accepted.
+    state: Literal["listening", "connecting", "connected", "unaccepted", "closing"] | None = None
+    queued: int | None = None  # Bytes waiting to be read.
+    capacity: int | None = None
+    transferred: int | None = None  # Sockets: bytes sent and received so far.
+    lock: Literal["shared", "exclusive"] | None = None
+    lock_style: Literal["flock", "posix"] | None = None
+    outside: bool = False  # It came from whoever started the job, so something outside has the far end.
+
+
+class HeapObject(Seen, frozen=True, kw_only=True):
+    """The allow-listed state of a queue, pool, future or the like."""
+
+    types: tuple[str, ...]  # Its class and the bases, as "module.Name".
+    label: str | None = None  # What the program calls it.
+    values: dict[str, Scalar] = {}  # A container gives its length.
+    refs: dict[str, tuple[int, ...]] = {}  # A container gives its first items.
+
+
+class Collective(Seen, frozen=True, kw_only=True):
+    """One Flight Recorder entry, or what a log message says of one."""
+
+    operation: str  # "all_reduce"
+    group: str = "0"
+    members: tuple[int, ...] | None = None
+    sequence: int | None = None
+    sizes: tuple[tuple[int, ...], ...] | None = None
+    dtypes: tuple[str, ...] | None = None
+    peer: int | None = None  # send and recv
+    finished: bool = False
+
+
+class Process(Seen, frozen=True, kw_only=True):
+    id: ProcessId
+    pid: int | None = None
+    host: str | None = None
+    parent: ProcessId | None = None
+    name: str | None = None
+    argv: tuple[str, ...] = ()  # Credentials are masked.
+    threads: tuple[Thread, ...] = ()
+    state: Literal["alive", "stopped", "traced", "zombie"] = "alive"
+    started: float | None = None  # Tells this process from a later one with its pid.
+    in_tree: bool = True  # False: found only because it shares a pipe, socket or lock with the tree.
+    orphan: bool = False  # The process that started it has exited.
+    forked_without_exec: bool | None = None
+    caught_signals: tuple[str, ...] | None = None  # "SIGALRM"
+    python_version: str | None = None  # "3.12.10", "3.14.0t"
+    finalizing: bool | None = None
+    libraries: tuple[str, ...] = ()  # Loaded libraries that bear on hangs: "libgomp", "libcuda"...
+    environment: dict[str, str] = {}  # Allow-listed variables only.
+    rank: int | None = None
+    world_size: int | None = None
+    role: str | None = None  # A name that its framework gives it, such as a Ray actor's.
+    collectives: tuple[Collective, ...] | None = None
+    files: tuple[OpenFile, ...] | None = None
+    objects: dict[int, HeapObject] = {}  # By address.
+
+
+class Event(Seen, frozen=True, kw_only=True):
+    """Something that happened earlier in the watch, and is on no stack any more."""
+
+    kind: Literal["process-exited", "thread-exited", "forked"]
+    at_s: float  # Since the watch began.
+    process: ProcessId  # "forked": the child.
+    parent: ProcessId | None = None
+    tid: int | None = None
+    name: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None  # "SIGKILL"
+    parent_threads: int | None = None  # "forked": how many threads the parent had.
+
+
+class Message(Seen, frozen=True, kw_only=True):
+    """A log line that bears on the hang."""
+
+    kind: str  # "collective-timeout", "group-not-destroyed", "hung-task"...
+    text: str
+    process: ProcessId | None = None
+    values: dict[str, Scalar] = {}
+
+
+class Moment(Seen, frozen=True, kw_only=True):
+    """One point of the activity timeline."""
+
+    at_s: float  # Since the watch began.
+    cpu: float  # Cores in use since the point before.
+    io_bytes: int
+    processes: int
+    progress: bool
+
+
+class RunningTest(Seen, frozen=True, kw_only=True):
+    name: str  # pytest's node id, or the test function's name.
+    phase: str  # "collection", "setup", "call", "teardown", "exit"
+    process: ProcessId | None = None
+
+
+class Snapshot(Seen, frozen=True, kw_only=True):
+    trigger: Trigger
+    processes: tuple[Process, ...]
+    goals: tuple[ThreadId, ...] = ()  # Whose completion the user waits for. Empty: each main thread.
+    command: tuple[str, ...] = ()  # Credentials are masked.
+    taken_at: float | None = None  # Unix time
+    platform: str | None = None  # "linux", "darwin"
+    watched_s: float | None = None
+    quiet_s: float | None = None  # Since the last progress.
+    progress_pattern: str | None = None  # Set when only matching output counted as progress.
+    test: RunningTest | None = None
+    history: tuple[Event, ...] = ()
+    timeline: tuple[Moment, ...] = ()
+    messages: tuple[Message, ...] = ()
+    gaps: tuple[Gap, ...] = ()

@@ -1,0 +1,123 @@
+"""Threads and tasks, as they were seen."""
+
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+ThreadId = str  # "host/pid/tid". Tasks, and threads read from text, get an invented last part.
+Origin = Literal["user", "library", "stdlib", "system", "unknown"]
+Scalar = int | float | bool | str | None
+
+
+class Basis(Enum):
+    """How a fact is known."""
+
+    GUESSED = "guessed"  # By elimination.
+    INFERRED = "inferred"  # From stack frames or source text.
+    OBSERVED = "observed"  # From the kernel or the process's memory.
+
+    @property
+    def strength(self) -> int:
+        return ("guessed", "inferred", "observed").index(self.value)
+
+
+class Seen(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Base of the stored observations. None means not collected; an empty tuple means none exist."""
+
+
+class Frame(Seen, frozen=True, kw_only=True):
+    function: str  # Python: bare or qualified. Native: no arguments, templates, offsets or symbol versions.
+    module: str | None = None  # "multiprocessing.queues", "libtorch_cpu"
+    origin: Origin = "unknown"
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+    # The innermost loop around the line. "clocked" ends by the clock; "endless" has no way out.
+    loop: Literal["for", "while", "clocked", "endless"] | None = None
+    values: dict[str, Scalar] = {}  # Allow-listed locals. A container gives its length.
+    refs: dict[str, tuple[int, ...]] = {}  # Allow-listed locals, as keys of Process.objects.
+
+    @property
+    def name(self) -> str:
+        """The Python function's name without its class, which older Pythons do not record."""
+        return self.function.rpartition(".")[2]
+
+
+class Syscall(Seen, frozen=True, kw_only=True):
+    name: str  # One name for each family: "read", "write", "recv", "send", "poll", "epoll", "futex", "wait"...
+    fds: tuple[int, ...] = ()  # Waited on for input. poll, select and epoll sets are expanded.
+    write_fds: tuple[int, ...] = ()  # Waited on for room to write.
+    pid: int | None = None  # "wait": the child; None for any child.
+    address: int | None = None  # "futex"
+    shared: bool = False  # "futex": another process can wake it.
+    mutex_owner: int | None = None  # "futex": the owner's tid, when the word is a locked pthread mutex.
+    path: str | None = None  # "open"
+    timed: bool = False
+    remaining_s: float | None = None  # Known for some timed calls.
+
+
+class LockUse(Seen, frozen=True, kw_only=True):
+    key: str  # Equal keys mean one lock. Keys of locks private to a process start with its id.
+    label: str  # "self._lock"
+    role: Literal["holds", "wants"]
+    kind: Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async"] = "lock"
+    frame: int | None = None  # Index into Thread.python.
+    line: int | None = None  # Where it was taken.
+    owner_ident: int | None = None  # "wants": the Thread.ident that the lock records as its owner.
+    address: int | None = None  # The lock object.
+    basis: Basis = Basis.OBSERVED
+
+
+class Activity(Seen, frozen=True, kw_only=True):
+    """What a thread did over the last `window_s` seconds of the watch."""
+
+    window_s: float
+    cpu_s: float = 0.0
+    wakeups: int = 0
+    io_bytes: int = 0
+    samples: int = 1
+    quiet_s: float = 0.0  # Since it last showed something new: a stack, a value, bytes moved, a wait that ended.
+    change: Literal["stack", "values", "io", "released", "computing"] | None = None  # What that was; None: never.
+    stable_frames: int | None = None  # How many of the outermost Python frames were there in every sample.
+    same_instruction: bool = False  # Every sample found it inside one native call.
+
+    @property
+    def cpu_share(self) -> float:
+        return self.cpu_s / self.window_s if self.window_s else 0.0
+
+
+class Task(Seen, frozen=True, kw_only=True):
+    """What an asyncio task has beyond a thread."""
+
+    address: int | None = None
+    loop: int | None = None  # The event loop's address.
+    awaits: int | None = None  # The future or task that it is suspended on.
+    awaited_by: tuple[ThreadId, ...] = ()  # From sources that give no addresses.
+    failure: str | None = None  # The type of the unretrieved exception that ended it.
+
+
+class Thread(Seen, frozen=True, kw_only=True):
+    """A thread, or an asyncio task when `task` is set."""
+
+    id: ThreadId
+    tid: int | None = None  # The kernel's id, as hangdiag sees it.
+    ident: int | None = None  # threading.get_ident()
+    name: str | None = None
+    is_main: bool | None = None
+    is_daemon: bool | None = None
+    state: Literal["running", "sleeping", "disk", "stopped"] | None = None
+    python: tuple[Frame, ...] | None = None  # Innermost first.
+    native: tuple[Frame, ...] | None = None  # Innermost first.
+    kernel: tuple[str, ...] = ()  # Kernel functions, innermost first; often only the wait channel.
+    syscall: Syscall | None = None
+    holds_gil: bool | None = None
+    wants_gil: bool | None = None
+    locks: tuple[LockUse, ...] | None = None
+    operands: tuple[str, ...] = ()  # Type names of what the innermost Python frame passed to its native call.
+    # The awaited objects that its code can reach, and the releasing methods ("put", "set") that the code names.
+    touches: tuple[int, ...] | None = None
+    verbs: tuple[str, ...] = ()
+    activity: Activity | None = None
+    task: Task | None = None
+    raised: str | None = None  # From text: the exception whose traceback this stack is.

@@ -1,0 +1,26 @@
+import os
+import sys
+
+import pytest
+
+from tests.support import run_under_hangdiag, write_program
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    """The suite may itself run under hangdiag, or on GitHub."""
+    for name in list(os.environ):
+        if name.startswith(("HANGDIAG_", "GITHUB_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def diagnose_live(tmp_path):
+    """Run a program (source text, or a path) until it stalls or ends."""
+
+    def run(program, *options, python=sys.executable, stall=2, env=None):
+        path = write_program(tmp_path, program) if isinstance(program, str) else program
+        limits = ("--stall", stall, "--on-stall", "kill", "--timeout", 100)
+        return run_under_hangdiag([python, path], tmp_path, *limits, *options, env=env)
+
+    return run
