@@ -1,0 +1,3 @@
+from hangdiag.cli import main
+
+main()

@@ -1,0 +1,80 @@
+"""Options that commands share. A flag wins over HANGDIAG_<OPTION>, and that over [tool.hangdiag]."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from hangdiag.watch import settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+DEFAULTS = settings.Settings()
+
+
+def setting(
+    name: str, *declarations: str, fallback: Any = None, convert: Callable[[Any], Any] | None = None, **attributes: Any
+) -> Callable[[Command], Command]:
+    """The option `--NAME`, which settings.PARSERS[NAME] reads wherever it was given."""
+
+    def resolve(context: click.Context, _: click.Parameter, given: object) -> Any:
+        if context.resilient_parsing:
+            return None
+        try:
+            absent = given is None or given == ()
+            value = settings.configured(name, fallback) if absent else settings.parse(name, given, f"--{name}")
+            return convert(value) if convert else value
+        except settings.SettingError as error:
+            raise click.ClickException(str(error)) from None
+
+    return click.option(*(declarations or [f"--{name}"]), default=None, callback=resolve, **attributes)
+
+
+def switch(name: str, help: str, parameter: str | None = None) -> Callable[[Command], Command]:
+    return setting(name, f"--{name}/--no-{name}", parameter or name.replace("-", "_"), fallback=False, help=help)
+
+
+def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    return lambda _context, _parameter, start: [CompletionItem(start, type=kind)]
+
+
+stall_option = setting(
+    "stall",
+    fallback=DEFAULTS.stall,
+    metavar="DURATION",
+    help="No progress for this long is a stall: 90, 1.5s, 10m, 2h.  [default: 30s]",
+)
+# Gives `report_dir`, with the default folder.
+default_report_dir_option = setting(
+    "report-dir",
+    fallback=DEFAULTS.report_dir,
+    metavar="DIR",
+    shell_complete=_complete("dir"),
+    help=f"Where to write a report. An earlier one is kept.  [default: {DEFAULTS.report_dir}]",
+)
+# Gives `report_dir`, which is None unless the user set it.
+report_dir_option = setting(
+    "report-dir", metavar="DIR", shell_complete=_complete("dir"), help="Also write the report's files to this folder."
+)
+# Gives `signatures`, already parsed.
+rules_option = setting(
+    "rules",
+    "--rules",
+    "signatures",
+    fallback=(),
+    convert=settings.load_signatures,
+    multiple=True,
+    metavar="FILE",
+    shell_complete=_complete("file"),
+    help="Your own stack signatures, in TOML. May be repeated.",
+)
+native_option = setting(
+    "native",
+    fallback=DEFAULTS.native,
+    type=click.Choice(settings.NATIVE),
+    help="Where native stacks come from. auto takes them only where they can change the diagnosis.  [default: auto]",
+)
+native_all_option = switch("native-all", "Take the native stacks of every process.")
+probe_option = switch("probe", "Allow a small read-only script inside a process that will go on running.")
+sudo_option = switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`.")
+json_option = switch("json", "Print report.json on stdout in place of the text.", "as_json")
