@@ -39,12 +39,13 @@ _KNOWN_TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
-_HEADER = re.compile(r"(?i:\b(authorization: *(?:bearer |basic |token )?|bearer |cookie: *))(?![{$])[^\s\"']{4,}")
+_HEADER = re.compile(r"(?i:\b(authorization: *(?:bearer |basic |token )?|bearer |cookie: *)(?![{$]|bearer |basic |token ))[^\s\"']{4,}")
 _QUOTED = r"""[bBrRuU]{0,2}(?P<quote>["'])(?P<value>(?:\\.|(?!(?P=quote))[^\\\n])+)"""
 _NAME = r"(?<![\w-])(?P<name>[\w-]+)"
 _QUOTED_VALUE = re.compile(rf"""{_NAME}(?=(?P<joint>["']?\]?(?:: *\w+)? *(?:==?|:) *|["'], *| +){_QUOTED})""")
-_BARE_VALUE = re.compile(rf"""{_NAME}(?=(?P<joint>=|: | +)(?P<value>[^\s"'=-][^\s"']{{0,4096}}))""")
-_CODE = re.compile(r"[A-Za-z_][\w.]*(?:[(\[].*|[,)]+:?)")
+_BARE_VALUE = re.compile(rf"""{_NAME}(?=(?P<joint>=|: | +)(?P<value>[^\s"'=(\[*-][^\s"']{{0,200}}))""")
+_REST_OF_WORD = re.compile(r"""[^\s"']*""")
+_CODE = re.compile(r"[A-Za-z_][\w.]*(?:[(\[].*|[,)]+:?)|[bfru]{1,2}")
 _LOGIN_PAIR = re.compile(r"""(\bauth *= *\w*\( *[^,()]{1,200}, *|\.login\( *[^,()]{1,200}, *)(["'])[^"']+""")
 _USER_OPTION = re.compile(r"((?<!\S)(?:-u|-U|--user|--proxy-user)[ =]?[^\s:]{1,200}:)(?!//)[^\s\"']+")
 _SHORT_PASSWORD = re.compile(
@@ -127,7 +128,8 @@ def _bare_secrets(text: str) -> Iterable[tuple[int, int]]:
         else:
             is_secret = name.startswith("-")
         if is_secret:
-            yield match.span("value")
+            rest = _REST_OF_WORD.match(text, match.end("value"))
+            yield match.start("value"), (rest or match).end()
 
 
 def _mask_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
