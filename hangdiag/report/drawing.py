@@ -1,0 +1,101 @@
+"""The chain and the rank table, drawn in characters."""
+
+from typing import NamedTuple
+
+from hangdiag.model import Basis, Finding, Step
+from hangdiag.report import wording
+from hangdiag.report.chains import abridge, cycle_start, telling_rows
+from hangdiag.report.console import Line, Span, wrap
+from hangdiag.report.escaping import printable
+
+_WIDEST_NAME_COLUMN = 28
+_BASIS_STYLES = {Basis.OBSERVED: "dim", Basis.INFERRED: "yellow", Basis.GUESSED: "bold yellow"}
+
+
+class Glyphs(NamedTuple):
+    arrow: str
+    loop_top: str
+    loop_arrow: str
+    loop_side: str
+    loop_bottom: str
+    cause: str
+
+
+ASCII = Glyphs(" -> ", "+-> ", "|-> ", "|   ", "+-- ", "<-- the cause")
+UNICODE = Glyphs(" ─► ", "┌─► ", "│─► ", "│   ", "└── ", "◄── the cause")
+_NO_GUTTER = "    "
+
+
+def chain_lines(finding: Finding, width: int, glyphs: Glyphs, limit: int) -> list[Line]:
+    """Each step waits for the one below it. A cycle has a line down its left side."""
+    shown = abridge(finding.chain, limit)
+    start = cycle_start(finding.chain)
+    names = [len(_name(step)) for step in shown if isinstance(step, Step)]
+    column = max((length for length in names if length <= min(_WIDEST_NAME_COLUMN, width // 4)), default=0) + 2
+    # In a cycle whose members are all to blame, marking each would say nothing.
+    mark_cause = sum(step.is_cause for step in finding.chain) == 1 and len(finding.chain) > 1
+    lines: list[Line] = []
+    side = Span(_NO_GUTTER)
+    for step in shown:
+        if isinstance(step, int):
+            lines.append([side, Span(f"... {wording.count(step, 'more link')}", "dim")])
+            continue
+        if step is start:
+            entry, side = Span(glyphs.loop_top, "red"), Span(glyphs.loop_side, "red")
+        elif side.text == glyphs.loop_side:
+            entry = Span(glyphs.loop_arrow, "red")
+        else:
+            entry = Span(glyphs.arrow if lines else _NO_GUTTER)
+        lines += _step_lines(step, entry, side, column, width, glyphs.cause if step.is_cause and mark_cause else "")
+    if start:
+        target = "itself" if start is finding.chain[-1] else _name(start)
+        lines.append([Span(f"{glyphs.loop_bottom}back to {target}", "red")])
+    return lines
+
+
+def _name(step: Step) -> str:
+    return printable(step.who, wording.NAME_LIMIT)
+
+
+def _step_lines(step: Step, entry: Span, side: Span, column: int, width: int, mark: str) -> list[Line]:
+    name = _name(step)
+    style = "bold red" if mark else "bold"
+    doing = ", ".join(filter(None, (wording.holdings(step), printable(step.doing, 300))))
+    body = [Span(doing), Span(f"  [{step.basis.value}]", _BASIS_STYLES[step.basis])]
+    under = [side, Span(" " * column)]
+    if len(name) < column - 1:
+        lines = wrap(body, width, [entry, Span(name.ljust(column), style)], under)
+    else:
+        lines = [[entry, Span(name, style)], *wrap(body, width, under, under)]
+    if step.location:
+        place = wording.short_place(step.location)
+        room = max(30, width - len(_NO_GUTTER) - column - len(place) - len(mark) - 4)
+        detail = wording.source_line(step.location) or (f"in {step.location.function}" if step.location.file else "")
+        lines.append([*under, Span(place, "cyan"), Span("  " + printable(detail, room), "dim")])
+    if mark:
+        lines[-1].append(Span("  " + mark, "bold red"))
+    return lines
+
+
+def rank_lines(finding: Finding, width: int, glyphs: Glyphs, limit: int) -> list[Line]:
+    rows, left_out = telling_rows(finding.ranks, limit)
+    cells = [
+        (
+            printable(row.ranks, 24) + (f" ({row.count:,})" if row.count > 4 else ""),
+            printable(row.hosts, width // 5),
+            printable(row.doing, width * 2 // 5),
+            wording.short_place(row.location),
+        )
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row, texts in zip(rows, cells, strict=True):
+        styles = ("bold red" if row.is_cause else "bold", "", "", "cyan")
+        line = [
+            Span(text.ljust(size + 2), style) for text, size, style in zip(texts, widths, styles, strict=True) if size
+        ]
+        lines.append([*line, Span(glyphs.cause, "bold red")] if row.is_cause else line)
+    if left_out:
+        lines.append([Span(f"and {wording.count(left_out, 'rank')} in other places", "dim")])
+    return lines

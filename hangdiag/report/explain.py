@@ -1,0 +1,104 @@
+"""The catalogue of findings: for `hangdiag explain`, and as the page docs/findings.md."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TextIO
+
+from hangdiag.report import console, markdown
+from hangdiag.report.console import Line, Span, prose_spans
+from hangdiag.report.escaping import printable
+
+_READING_WIDTH = 100
+
+
+class Explained(Protocol):
+    """What the catalogue shows of a rule."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def family(self) -> str | None: ...
+    @property
+    def group(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def why(self) -> str: ...
+    @property
+    def fix(self) -> str: ...
+    @property
+    def links(self) -> Sequence[str]: ...
+
+
+def print_catalogue(rules: Sequence[Explained], stream: TextIO) -> None:
+    width = console.width_of(stream)
+    column = max(len(_indented_id(rule)) for rule in rules) + 2
+    lines: list[Line] = []
+    for group, members in _grouped(rules).items():
+        lines.append([Span(printable(group), "bold")])
+        for rule in members:
+            lines += console.wrap(prose_spans(rule.title), width, [Span(_indented_id(rule).ljust(column), "cyan")])
+        lines.append([])
+    footer = "An indented id refines the one above it. `hangdiag explain ID` says why it happens and how to fix it."
+    console.show([*lines, *console.wrap(prose_spans(footer), width)], stream)
+
+
+def print_rule(rule: Explained, stream: TextIO) -> None:
+    width = min(console.width_of(stream), _READING_WIDTH)
+    lines = console.wrap([Span(printable(rule.id), "bold cyan"), Span(": "), *prose_spans(rule.title, "bold")], width)
+    if rule.family:
+        lines.append([Span(f"A kind of {printable(rule.family)}.", "dim")])
+    for label, paragraphs in (("Why", _paragraphs(rule.why)), ("Fix", _paragraphs(rule.fix)), ("See", rule.links)):
+        for index, paragraph in enumerate(paragraphs):
+            if not index or label != "See":
+                lines.append([])
+            lines += console.wrap(prose_spans(paragraph), width, [Span(("" if index else label).ljust(5), "bold")])
+    console.show(lines, stream)
+
+
+def catalogue_markdown(rules: Sequence[Explained]) -> str:
+    groups = _grouped(rules)
+    index = [
+        f"| {group} | {', '.join(f'[`{rule.id}`](#{rule.id})' for rule in members)} |"
+        for group, members in groups.items()
+    ]
+    blocks = [
+        "# Findings",
+        "<!-- Generated from the rules by scripts/generate_docs.py. -->",
+        "Every kind of hang that hangdiag names. The ids are stable, and `hangdiag explain ID` prints the same text.\n"
+        "In a report the fix is worded for your program.",
+        "\n".join(["| Group | Ids |", "|---|---|", *index]),
+    ]
+    for group, members in groups.items():
+        blocks.append(f"## {group}")
+        for rule in members:
+            family = f" A kind of [`{rule.family}`](#{rule.family})." if rule.family else ""
+            blocks += [f"### {rule.id}", f"**{markdown.text(rule.title)}.**{family}"]
+            blocks += map(markdown.text, _paragraphs(rule.why))
+            blocks.append("**Fix:** " + "\n\n".join(map(markdown.text, _paragraphs(rule.fix))))
+            if rule.links:
+                blocks.append("**See:** " + ", ".join(map(markdown.link, rule.links)))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _grouped(rules: Iterable[Explained]) -> dict[str, list[Explained]]:
+    """Groups in their given order, each refinement under the id that it refines."""
+    by_id = {rule.id: rule for rule in rules}
+    groups: dict[str, list[Explained]] = {}
+    for rule in by_id.values():
+        if rule.family not in by_id:
+            refinements = (other for other in by_id.values() if other.family == rule.id)
+            groups.setdefault(rule.group, []).extend([rule, *refinements])
+    listed = {rule.id for members in groups.values() for rule in members}
+    for rule in by_id.values():
+        if rule.id not in listed:  # It refines a refinement.
+            groups.setdefault(rule.group, []).append(rule)
+    return groups
+
+
+def _indented_id(rule: Explained) -> str:
+    return ("    " if rule.family else "  ") + printable(rule.id)
+
+
+def _paragraphs(text: str) -> list[str]:
+    return re.split(r"\n *\n", text.strip())

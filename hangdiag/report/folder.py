@@ -1,0 +1,103 @@
+"""The report folder: each file appears whole, and no earlier report is lost."""
+
+import contextlib
+import errno
+import fcntl
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from hangdiag.model import Diagnosis
+from hangdiag.report import stored
+
+# In the order in which they appear: whoever waits for report.json finds the others there.
+FILE_NAMES = ("report.html", "report.md", "junit.xml", "report.json")
+_TURN_WAIT_S = 2.0
+
+
+class ReportFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._own: set[tuple[int, int]] = set()
+
+    def write(self, diagnosis: Diagnosis, *, json_only: bool = False) -> None:
+        """Replace this instance's own files, and keep any other report as report.earlier-N.json and so on."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as cleanup:
+            staged = {"report.json": self._stage(stored.encode(diagnosis), cleanup)}
+            try:
+                if not json_only:
+                    for name, text in _readable_formats(diagnosis):
+                        staged[name] = self._stage(text.encode(), cleanup)
+            finally:
+                # Every other format can be made again from report.json, so it outlives their failure.
+                self._publish(staged)
+
+    def _stage(self, data: bytes, cleanup: contextlib.ExitStack) -> Path:
+        path = self.path / f".hangdiag-{os.urandom(8).hex()}.tmp"
+        with path.open("xb") as file:
+            cleanup.callback(path.unlink, missing_ok=True)
+            file.write(data)
+        self._own.add(_identity(path))
+        return path
+
+    def _publish(self, staged: dict[str, Path]) -> None:
+        with _turn(self.path):
+            self._keep_earlier()
+            for name in FILE_NAMES:
+                if name in staged:
+                    staged[name].replace(self.path / name)
+
+    def _keep_earlier(self) -> None:
+        present = [self.path / name for name in FILE_NAMES if os.path.lexists(self.path / name)]
+        earlier = [path for path in present if _identity(path) not in self._own]
+        for path in earlier:
+            if path.is_dir():
+                raise IsADirectoryError(errno.EISDIR, f"{path.name} is a folder", str(path))
+        if earlier:
+            taken = set(os.listdir(self.path))
+            number = next(n for n in itertools.count(1) if taken.isdisjoint(_kept(name, n) for name in FILE_NAMES))
+            for path in earlier:
+                with contextlib.suppress(FileNotFoundError):  # A writer on another machine has just kept it.
+                    path.rename(self.path / _kept(path.name, number))
+
+
+def _readable_formats(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
+    from hangdiag.report import html, junit, markdown
+
+    yield "report.md", markdown.render(diagnosis)
+    yield "junit.xml", junit.render(diagnosis)
+    yield "report.html", html.render(diagnosis)
+
+
+def _kept(name: str, number: int) -> str:
+    return name.replace(".", f".earlier-{number}.")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns
+
+
+@contextlib.contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Let writers rename one at a time. A stopped writer, or a file system without locks, holds nobody up."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + _TURN_WAIT_S
+        while _is_taken(descriptor) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_taken(descriptor: int) -> bool:
+    """Take the lock, unless another writer has it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,76 @@
+"""What the job did up to the stall: a chart, and the events that left no trace on a stack."""
+
+from typing import NamedTuple
+
+from hangdiag.model import Event, Snapshot
+from hangdiag.report import wording
+
+# The charts' own coordinates; the page stretches them.
+_WIDTH, _HEIGHT = 1000, 100
+
+
+class Series(NamedTuple):
+    name: str
+    peak: str
+    outline: str
+
+
+class Chart(NamedTuple):
+    series: list[Series]
+    quiet_x: float | None  # Where the time without progress begins.
+    quiet: str
+    end: str
+
+
+def chart(snapshot: Snapshot) -> Chart | None:
+    moments = snapshot.timeline
+    end_s = max(moments[-1].at_s, snapshot.watched_s or 0) if moments else 0
+    if end_s <= 0:
+        return None
+    times = [0.0, *(moment.at_s for moment in moments)]
+    xs = [_WIDTH * at_s / end_s for at_s in times]
+    cpu = [moment.cpu for moment in moments]
+    rates = [moment.io_bytes / max(moment.at_s - before, 1e-3) for before, moment in zip(times, moments, strict=False)]
+    processes = [moment.processes for moment in moments]
+    series = [
+        Series("CPU", f"{max(cpu):.2f} cores", _outline(xs, cpu, max(*cpu, 1))),
+        Series("I/O", f"{_size(max(rates))}/s", _outline(xs, rates, max(*rates, 1))),
+        Series("Processes", f"{max(processes):,}", _outline(xs, [*map(float, processes)], max(*processes, 1))),
+    ]
+    quiet_s = min(snapshot.quiet_s or 0, end_s)
+    quiet_x = round(_WIDTH * (1 - quiet_s / end_s), 1) if quiet_s else None
+    return Chart(series, quiet_x, wording.duration(quiet_s), wording.duration(end_s))
+
+
+def _outline(xs: list[float], values: list[float], full_scale: float) -> str:
+    steps = (f"V{_HEIGHT * (1 - value / full_scale):.0f}H{x:.1f}" for x, value in zip(xs[1:], values, strict=True))
+    return f"M0 {_HEIGHT}{''.join(steps)}V{_HEIGHT}z"
+
+
+def _size(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def event_phrases(snapshot: Snapshot, limit: int) -> list[tuple[str, str]]:
+    """The latest events: when, and what."""
+    return [(wording.duration(event.at_s), _happened(event)) for event in snapshot.history[-limit:]]
+
+
+def _happened(event: Event) -> str:
+    process = _pid(event.process)
+    if event.kind == "thread-exited":
+        return f"thread {event.name or event.tid} of {process} ended"
+    if event.kind == "forked":
+        threads = f", which had {wording.count(event.parent_threads, 'thread')}" if event.parent_threads else ""
+        return f"{process} was forked" + (f" from {_pid(event.parent)}{threads}" if event.parent else "")
+    process += f" ({event.name})" if event.name else ""
+    if event.signal:
+        return f"{process} was killed by {event.signal}"
+    return f"{process} exited" + ("" if event.exit_code is None else f" with status {event.exit_code}")
+
+
+def _pid(process_id: str) -> str:
+    return f"pid {process_id.rpartition('/')[2]}"

@@ -1,0 +1,198 @@
+"""The short report: the verdict, the cause, the line and the fix first, on about one screen."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+from hangdiag.model import Diagnosis, Finding, Snapshot, ThreadGroup
+from hangdiag.report import console, drawing, stacks, wording
+from hangdiag.report.console import Line, Span, prose_spans
+from hangdiag.report.escaping import clip, printable
+
+_PREFIX = "hangdiag: "
+_LABEL_WIDTH = len(_PREFIX)
+_LINE_BUDGET = 28
+# Left out, in this order, while the report is over its budget. The other formats keep them.
+_DISPENSABLE = ("Why", "Stack", "See")
+_VERDICT_STYLES = {"stuck": "red", "suspect": "yellow", "progressing": "green", "unknown": "blue"}
+_QUICK_CAPTURE_S = 0.5
+
+Section = tuple[str, list[Line]]
+
+
+def print_report(diagnosis: Diagnosis, stream: TextIO, *, report_dir: str | os.PathLike[str] | None = None) -> None:
+    can_draw = console.is_styled(stream) and console.encoding_of(stream).lower().startswith("utf")
+    layout = _Layout(diagnosis, console.width_of(stream), drawing.UNICODE if can_draw else drawing.ASCII)
+    console.show(layout.lines(report_dir), stream)
+
+
+def plain_text(diagnosis: Diagnosis) -> str:
+    return console.as_text(_Layout(diagnosis, console.PLAIN_WIDTH, drawing.ASCII).lines(None))
+
+
+@contextlib.contextmanager
+def capture_progress(stream: TextIO, text: str) -> Iterator[None]:
+    """On a terminal, count the seconds of a slow capture on a line that is wiped afterwards."""
+    if not stream.isatty():
+        yield
+        return
+    done = threading.Event()
+    ticker = threading.Thread(target=_count_seconds, args=(stream, text, done), daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join(1)  # The terminal may be paused with Ctrl-S.
+
+
+def _count_seconds(stream: TextIO, text: str, done: threading.Event) -> None:
+    began = time.monotonic()
+    shown = ""
+    with contextlib.suppress(OSError, ValueError):  # The terminal has gone.
+        while not done.wait(_QUICK_CAPTURE_S):
+            shown = f"{printable(text, console.width_of(stream) - 10)} ({time.monotonic() - began:.0f} s)"
+            console.write(f"\r{shown}", stream)
+        if shown:
+            console.write(f"\r{' ' * len(shown)}\r", stream)
+
+
+class _Layout:
+    def __init__(self, diagnosis: Diagnosis, width: int, glyphs: drawing.Glyphs) -> None:
+        self.diagnosis = diagnosis
+        self.width = width
+        self.body_width = width - _LABEL_WIDTH
+        self.glyphs = glyphs
+
+    def lines(self, report_dir: str | os.PathLike[str] | None) -> list[Line]:
+        findings = self.diagnosis.findings
+        heading = self._heading()
+        blocks = [
+            self._answer(findings[0]) if findings else self._no_answer(),
+            self._picture(findings[0]) if findings else [],
+            self._background(findings[0]) if findings else [],
+            self._remainder(report_dir),
+        ]
+        left_out: set[str] = set()
+        for label in _DISPENSABLE:
+            if len(heading) + len(_labelled(blocks, left_out)) > _LINE_BUDGET:
+                left_out.add(label)
+        return heading + _labelled(blocks, left_out)
+
+    def _heading(self) -> list[Line]:
+        diagnosis = self.diagnosis
+        verdict = [
+            Span(wording.verdict_label(diagnosis), f"bold {_VERDICT_STYLES[diagnosis.verdict]}"),
+            Span(f"  {wording.headline(diagnosis)}", "bold"),
+            Span(f"  [{wording.tag(diagnosis.findings[0])}]" if diagnosis.findings else "", "dim"),
+        ]
+        lines = console.wrap(verdict, self.width, [Span(_PREFIX, "bold")])
+        if circumstances := wording.circumstances(diagnosis.snapshot):
+            lines += console.wrap([Span(circumstances, "dim")], self.width, [Span(" " * len(_PREFIX))])
+        return lines
+
+    def _answer(self, finding: Finding) -> list[Section]:
+        where = []
+        if finding.location:
+            where.append([Span(wording.full_place(finding.location), "bold cyan")])
+            if source := wording.source_line(finding.location):
+                where.append([Span("    " + clip(source, self.body_width - 4), "bold")])
+        return [
+            ("Cause" if self.diagnosis.verdict == "stuck" else "Likely", self._prose([finding.summary])),
+            ("Test", self._text(wording.running_test(self.diagnosis))),
+            ("At", where),
+            ("Fix", self._prose([finding.fix])),
+        ]
+
+    def _no_answer(self) -> list[Section]:
+        return [
+            ("Test", self._text(wording.running_test(self.diagnosis))),
+            ("Working", self._prose(wording.first_few([*map(wording.group_phrase, self.diagnosis.working)], 5))),
+            ("Next", self._prose([wording.advice_without_finding(self.diagnosis)])),
+        ]
+
+    def _picture(self, finding: Finding) -> list[Section]:
+        return [
+            ("Ranks", drawing.rank_lines(finding, self.body_width, self.glyphs, limit=5)),
+            ("Chain", drawing.chain_lines(finding, self.body_width, self.glyphs, limit=4 if finding.ranks else 5)),
+            ("Stack", self._text(_call_path(finding, self.diagnosis.snapshot, 2 * self.body_width - 30))),
+        ]
+
+    def _background(self, finding: Finding) -> list[Section]:
+        return [
+            ("Why", self._prose([finding.why])),
+            ("Seen", self._prose(wording.first_few(finding.evidence, 3))),
+            ("See", self._text("  ".join(map(printable, finding.links[:3])))),
+        ]
+
+    def _remainder(self, report_dir: str | os.PathLike[str] | None) -> list[Section]:
+        diagnosis = self.diagnosis
+        findings = diagnosis.findings
+        pointers = [printable(os.path.join(report_dir, "report.html"))] if report_dir is not None else []
+        if findings:
+            pointers.append(f"`hangdiag explain {printable(findings[0].id)}`")
+        return [
+            ("Also", self._prose(wording.first_few([*map(_in_brief, findings[1:])], 2))),
+            ("Behind it", self._one_line(findings[0].victims if findings else ())),
+            ("Unrelated" if findings else "Others", self._one_line(diagnosis.bystanders)),
+            ("Gaps", self._prose(wording.first_few(wording.gap_phrases(diagnosis.snapshot.gaps), 3))),
+            ("Note", self._prose(wording.first_few(diagnosis.notes, 3))),
+            ("More", self._prose([" and ".join(pointers)])),
+        ]
+
+    def _text(self, text: str) -> list[Line]:
+        return console.wrap([Span(text)], self.body_width) if text else []
+
+    def _prose(self, paragraphs: Iterable[str]) -> list[Line]:
+        return [line for text in paragraphs if text for line in console.wrap(prose_spans(text), self.body_width)]
+
+    def _one_line(self, groups: Sequence[ThreadGroup]) -> list[Line]:
+        """As much as fits: what each group does, failing that their names, failing that the first few."""
+        if not groups:
+            return []
+        first = groups[:10]
+        names = [printable(group.who, wording.NAME_LIMIT) for group in first]
+        doings = [f"{name} ({printable(group.doing)})" for name, group in zip(names, first, strict=True)]
+        choices = [[*map(wording.group_phrase, first)], doings, *(names[:n] for n in range(len(names), 0, -1))]
+        for phrases in choices:
+            rest = len(groups) - len(phrases)
+            text = ", ".join(phrases) + (f" and {rest:,} more" if rest else "")
+            if len(text) <= self.body_width:
+                break
+        return [[Span(text)]]
+
+
+def _labelled(blocks: Iterable[Sequence[Section]], left_out: set[str]) -> list[Line]:
+    lines: list[Line] = []
+    for block in blocks:
+        sections = [(label, body) for label, body in block if body and label not in left_out]
+        if sections:
+            lines.append([])
+        for label, body in sections:
+            style = "bold green" if label == "Fix" else "bold"
+            lines += [[Span(("" if row else label).ljust(_LABEL_WIDTH), style), *line] for row, line in enumerate(body)]
+    return lines
+
+
+def _in_brief(finding: Finding) -> str:
+    place = f" At {wording.short_place(finding.location)}." if finding.location else ""
+    return f"{finding.summary.rstrip('.')}.{place} [{wording.tag(finding)}]"
+
+
+def _call_path(finding: Finding, snapshot: Snapshot, room: int) -> str:
+    """How the culprit got there, innermost first: the user's own frames, if it has any."""
+    culprit = next((step for step in finding.chain if step.is_cause), None)
+    rows = stacks.chain_stacks(finding, snapshot).get(culprit.thread, []) if culprit else []
+    rows = [row for row in rows if row.is_user] or rows
+    if len(rows) < 2:
+        return ""
+    calls: list[str] = []
+    for run in stacks.fold(rows):
+        call = " < ".join(f"{row.function} ({row.place})" if row.place else row.function for row in run.rows)
+        if calls and len(" < ".join([*calls, call])) > room:
+            return " < ".join([*calls, "..."])
+        calls.append(call if run.times == 1 else f"[{call}] x {run.times:,}")
+    return " < ".join(calls)

@@ -1,0 +1,167 @@
+"""The phrases that every format shares. All that is returned here is printable."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+
+from hangdiag.model import Diagnosis, Finding, Frame, Gap, Location, Process, Snapshot, Step, ThreadGroup
+from hangdiag.report.escaping import printable, prose
+
+NAME_LIMIT = 80
+SOURCE_LIMIT = 200
+
+VERDICT_MEANINGS = {
+    "stuck": "it cannot proceed",
+    "suspect": "it may yet proceed",
+    "progressing": "it is doing work",
+    "unknown": "too little was seen to tell",
+}
+BASIS_MEANINGS = {
+    "observed": "read from the kernel or the process's memory",
+    "inferred": "worked out from stack frames or source text",
+    "guessed": "by elimination",
+}
+_INSTALL_FOLDER = re.compile(r"/(?:site-packages|dist-packages|python3\.\d+t?)(?=/)")
+
+
+def verdict_label(diagnosis: Diagnosis) -> str:
+    at_exit = diagnosis.findings and diagnosis.findings[0].at_exit
+    return diagnosis.verdict.upper() + (" AT EXIT" if at_exit else "")
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.findings:
+        return prose(diagnosis.findings[0].title)
+    if diagnosis.verdict != "progressing":
+        return "No cause of a hang was found"
+    if diagnosis.trigger == "timeout":
+        return "The time ran out while the job was still working"
+    return "No hang: the job is working"
+
+
+def advice_without_finding(diagnosis: Diagnosis) -> str:
+    if diagnosis.trigger == "text":
+        return "If the job is still hung, run `hangdiag attach PID` on it, or dump every thread of every process."
+    if diagnosis.verdict != "progressing":
+        return (
+            "Run `hangdiag doctor` to see what can be collected here, or `hangdiag attach --watch PID` to look longer."
+        )
+    if diagnosis.trigger == "timeout":
+        return "Allow more time with `--timeout`, or make the work above faster."
+    return "To wait for a stall, run `hangdiag attach --watch PID`." if diagnosis.trigger == "attach" else ""
+
+
+def circumstances(snapshot: Snapshot) -> str:
+    """What was looked at, and why now."""
+    inside = [process for process in snapshot.processes if process.in_tree]
+    parts = []
+    if command := snapshot.command or (inside[0].argv if inside else ()):
+        parts.append(printable(shlex.join([os.path.basename(command[0]), *command[1:]]), NAME_LIMIT))
+    if len(inside) > 1:
+        hosts = len({process.host for process in inside} - {None})
+        parts.append(count(len(inside), "process") + (f" on {hosts:,} hosts" if hosts > 1 else ""))
+    elif inside and inside[0].pid is not None:
+        parts.append(f"pid {inside[0].pid}")
+    after = f" after {duration(snapshot.watched_s)}" if snapshot.watched_s else ""
+    if why_now := {"timeout": f"timed out{after}", "signal": f"interrupted{after}", "text": "read from text"}.get(
+        snapshot.trigger
+    ):
+        parts.append(why_now)
+    if snapshot.quiet_s and snapshot.quiet_s >= 1:
+        pattern = snapshot.progress_pattern
+        missed = f"output matching {printable(pattern, NAME_LIMIT)}" if pattern else "progress"
+        parts.append(f"no {missed} for {duration(snapshot.quiet_s)}")
+    return ", ".join(parts)
+
+
+def running_test(diagnosis: Diagnosis) -> str:
+    return f"{printable(diagnosis.test.name)} ({printable(diagnosis.test.phase)})" if diagnosis.test else ""
+
+
+def tag(finding: Finding) -> str:
+    return f"{printable(finding.id)}, {finding.basis.value}"
+
+
+def process_name(process: Process) -> str:
+    rank = "" if process.rank is None else f"rank {process.rank}"
+    pid = "" if process.pid is None else f"pid {process.pid}"
+    return ", ".join(filter(None, (rank, pid))) or printable(process.name or "process", NAME_LIMIT)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{round(seconds, 1 if seconds < 10 else 0):g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{round(seconds / 3600, 1):g} h"
+
+
+def short_place(location: Location | Frame | None) -> str:
+    """ "train.py:88", or "torch/autograd/graph.py:12" for installed code. Failing a file, the function."""
+    if location is None:
+        return ""
+    if not location.file:
+        return printable(location.function, NAME_LIMIT)
+    *folders, installed = _INSTALL_FOLDER.split(location.file)
+    return _with_line(printable(installed[1:] if folders else os.path.basename(installed), NAME_LIMIT), location.line)
+
+
+def full_place(location: Location) -> str:
+    """A path that an editor can open from the current folder, and the function."""
+    function = printable(location.function, SOURCE_LIMIT)
+    if not location.file:
+        return function
+    return f"{_with_line(printable(from_current_folder(location.file)), location.line)} in {function}"
+
+
+def from_current_folder(path: str) -> str:
+    with contextlib.suppress(OSError):  # The job may have deleted it.
+        return path.removeprefix(os.getcwd() + os.sep)
+    return path
+
+
+def _with_line(file: str, line: int | None) -> str:
+    return f"{file}:{line}" if line else file
+
+
+def source_line(location: Location | Frame | None) -> str:
+    return printable(location.source.strip(), SOURCE_LIMIT) if location and location.source else ""
+
+
+def holdings(step: Step) -> str:
+    """ "holds cache_lock (line 13)", or nothing."""
+    phrases = []
+    for held in step.holds[:3]:
+        where = short_place(held.since)
+        if held.since and held.since.line and step.location and held.since.file == step.location.file:
+            where = f"line {held.since.line}"
+        phrases.append(printable(held.label, NAME_LIMIT) + (f" (since {where})" if where else ""))
+    return "holds " + " and ".join(phrases) if phrases else ""
+
+
+def group_phrase(group: ThreadGroup) -> str:
+    details = filter(None, (printable(group.doing, SOURCE_LIMIT), short_place(group.location)))
+    return f"{printable(group.who, NAME_LIMIT)} ({', '.join(details)})"
+
+
+def first_few(phrases: Sequence[str], limit: int) -> list[str]:
+    return [*phrases[:limit], f"and {len(phrases) - limit:,} more"] if len(phrases) > limit else list(phrases)
+
+
+def gap_phrases(gaps: Iterable[Gap]) -> list[str]:
+    """One phrase for all the gaps that differ only in their numbers. Those with a remedy come first."""
+    alike: dict[tuple[str, ...], list[Gap]] = {}
+    for gap in gaps:
+        unnumbered = re.sub(r"\d+", "", f"{gap.detail}\n{gap.remedy}")
+        alike.setdefault((gap.source, gap.reason, unnumbered), []).append(gap)
+    phrases = []
+    for first, *others in sorted(alike.values(), key=lambda group: not group[0].remedy):
+        more = f" (and {len(others):,} more like it)" if others else ""
+        remedy = prose(first.remedy or "")
+        phrase = f"{printable(first.source)} ({first.reason}): {prose(first.detail).rstrip('.')}{more}."
+        phrases.append(f"{phrase} Remedy: {remedy}" if remedy else phrase)
+    return phrases
