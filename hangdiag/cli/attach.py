@@ -1,0 +1,49 @@
+import sys
+from typing import Any
+
+import click
+
+from hangdiag.cli import options
+from hangdiag.watch.settings import Settings
+
+
+def _read_pid(context: click.Context, _: click.Parameter, text: str) -> int | None:
+    if context.resilient_parsing:
+        return None
+    if not (text.isdecimal() and int(text)):
+        raise click.ClickException(f"{text!r} is not a process id; find the job's with `pgrep -fl python`")
+    return int(text)
+
+
+@click.command(
+    short_help="Diagnose a running process and its children. Never ends them.",
+    epilog="Exit status: 0 no finding; 1 a finding; 2 bad usage or an unreadable process; 125 hangdiag failed.",
+)
+@options.switch("watch", "Wait for a stall first.")
+@options.stall_option
+@options.json_option
+@options.default_report_dir_option
+@options.native_option
+@options.native_all_option
+@options.probe_option
+@options.sudo_option
+@options.rules_option
+@click.argument("pid", callback=_read_pid)
+@click.pass_context
+def attach(context: click.Context, /, pid: int, watch: bool, as_json: bool, **settings: Any) -> None:
+    """Say what a running process, with everything below it, is waiting for. It is left running.
+
+    \b
+      hangdiag attach 4100
+      hangdiag attach --watch --stall 5m 4100
+    """
+    from hangdiag.report.stored import encode
+    from hangdiag.watch.attach import BadTarget, diagnose_running
+
+    try:
+        diagnosis = diagnose_running(pid, Settings(**settings), None if as_json else sys.stdout, wait_for_stall=watch)
+    except BadTarget as error:
+        raise click.ClickException(str(error)) from None
+    if as_json:
+        click.echo(encode(diagnosis).rstrip())
+    context.exit(1 if diagnosis.findings else 0)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import click
+
+from hangdiag.cli import options
+from hangdiag.watch.settings import ON_STALL, Settings
+from hangdiag.watch.supervisor import supervise
+
+
+@click.command(
+    short_help="Watch a command; diagnose it if it stalls or times out.",
+    context_settings={"allow_interspersed_args": False},
+    epilog="""\b
+Exit status: the command's own; 124 if hangdiag ended it; 125 if hangdiag failed;
+126 if the command cannot be run; 127 if it was not found.
+
+Send hangdiag SIGUSR1 for a report at any time.""",
+)
+@options.stall_option
+@options.setting("timeout", metavar="DURATION", help="Diagnose and end the job at this deadline, whatever it is doing.")
+@options.setting(
+    "on-stall",
+    fallback=options.DEFAULTS.on_stall,
+    type=click.Choice(ON_STALL),
+    help="auto ends the job only when it cannot proceed; kill, at any stall; report, never.  [default: auto]",
+)
+@options.setting("progress", metavar="REGEX", help="Count only matching lines of output as progress.")
+@options.default_report_dir_option
+@options.native_option
+@options.native_all_option
+@options.probe_option
+@options.sudo_option
+@options.rules_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def run(command: tuple[str, ...], **settings: Any) -> None:
+    """Run a command as it would run alone. If it stalls or times out, say why.
+
+    \b
+      hangdiag run -- python train.py
+      hangdiag run --stall 2m --timeout 1h -- pytest -n 4
+    """
+    if not command:
+        raise click.UsageError("no command to run; give one, as in: hangdiag run -- python app.py")
+    supervise(command, Settings(**settings))

@@ -1,0 +1,109 @@
+"""`hangdiag attach`: diagnoses a tree that somebody else started, and leaves it running."""
+
+import contextlib
+import os
+import re
+import time
+from typing import TextIO
+
+import psutil
+
+from hangdiag.diagnose import diagnose
+from hangdiag.model import Diagnosis, Gap, Process, Snapshot
+from hangdiag.watch.console import say
+from hangdiag.watch.coordinator import Coordinator
+from hangdiag.watch.draft import Draft
+from hangdiag.watch.monitor import Monitor
+from hangdiag.watch.settings import Settings
+
+_PYTHON_PROGRAM = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
+
+
+class BadTarget(Exception):
+    """Its text says why this pid cannot be diagnosed, and what to do."""
+
+
+def diagnose_running(pid: int, settings: Settings, stream: TextIO | None, *, wait_for_stall: bool) -> Diagnosis:
+    target = _find(pid)
+    monitor = Monitor(target.pid, stall_s=settings.stall, sudo=settings.sudo)
+    coordinator = Coordinator(monitor, settings, stream)
+    if wait_for_stall:
+        _refuse_unreadable(target, coordinator.capture("attach").diagnosis)
+        draft = _await_stall(target, coordinator)
+        if draft is None:
+            say(f"pid {pid} exited without stalling")
+            return diagnose(Snapshot(trigger="attach", processes=()))
+    else:
+        monitor.observe()
+        draft = coordinator.capture("attach")
+        if not _is_alive(target):
+            raise BadTarget(f"pid {pid} exited while it was being read, so it was not hung")
+        _refuse_unreadable(target, draft.diagnosis)
+        _refuse_other_languages(target, draft.diagnosis.snapshot)
+    coordinator.deepen(draft, ending=False)
+    coordinator.publish(draft)
+    return draft.diagnosis
+
+
+def _find(pid: int) -> psutil.Process:
+    try:
+        target = psutil.Process(_process_of_thread(pid))
+    except (psutil.NoSuchProcess, OverflowError):
+        raise BadTarget(f"there is no process with pid {pid}; find the job's with `pgrep -fl python`") from None
+    if target.pid == os.getpid():
+        raise BadTarget(f"pid {pid} is this hangdiag itself; give the pid of the job")
+    if not _is_alive(target):
+        raise BadTarget(f"pid {pid} has exited, and waits only to be collected; give the pid of its parent")
+    return target
+
+
+def _process_of_thread(tid: int) -> int:
+    """top and htop list threads as if they were processes."""
+    with contextlib.suppress(OSError), open(f"/proc/{tid}/status", "rb") as status:
+        return next((int(line.split()[1]) for line in status if line.startswith(b"Tgid:")), tid)
+    return tid
+
+
+def _is_alive(target: psutil.Process) -> bool:
+    """False too when another process has taken the pid."""
+    try:
+        return target.is_running() and (target.status() != psutil.STATUS_ZOMBIE or target.num_threads() > 1)
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
+
+
+def _await_stall(target: psutil.Process, coordinator: Coordinator) -> Draft | None:
+    while _is_alive(target):
+        if coordinator.monitor.poll() and (draft := coordinator.judge_stall()) and _is_alive(target):
+            return draft
+        time.sleep(min(max(coordinator.monitor.due_in(), 0), 1))
+    return None
+
+
+def _refuse_unreadable(target: psutil.Process, diagnosis: Diagnosis) -> None:
+    """Of another user's process /proc gives little more than the state, and that seldom names a cause."""
+    denied: list[Gap] = [gap for gap in diagnosis.snapshot.gaps if gap.reason == "denied"]
+    has_stacks = any(thread.python for process in diagnosis.snapshot.processes for thread in process.threads)
+    has_cause = any(finding.id != "blocked" for finding in diagnosis.findings)
+    if denied and not has_stacks and not has_cause and target.uids().effective != os.geteuid():
+        remedy = next((gap.remedy for gap in denied if gap.remedy), "Run hangdiag as that user, or add --sudo.")
+        raise BadTarget(f"pid {target.pid} belongs to {target.username()} and cannot be read. {remedy}")
+
+
+def _refuse_other_languages(target: psutil.Process, snapshot: Snapshot) -> None:
+    if not any(_may_be_python(process) for process in snapshot.processes if process.in_tree):
+        raise BadTarget(
+            f"pid {target.pid} ({target.name()}) is not Python, and has no Python process below it; "
+            "find the job's pid with `pgrep -fl python`"
+        )
+
+
+def _may_be_python(process: Process) -> bool:
+    if process.python_version or any(thread.python for thread in process.threads):
+        return True
+    names = [process.name or "", *process.argv[:1]]
+    with contextlib.suppress(psutil.Error):
+        names.append(psutil.Process(process.pid).exe())
+    return any(_PYTHON_PROGRAM.fullmatch(os.path.basename(name)) for name in names)

@@ -1,0 +1,37 @@
+"""Lists child processes without reading every process on the machine, where the kernel allows that."""
+
+import contextlib
+import os
+from collections.abc import Collection
+
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+
+def children_of(parents: Collection[int]) -> dict[int, int]:
+    """Each child's pid, with its parent's."""
+    if _KERNEL_LISTS_CHILDREN:
+        return {child: parent for parent in parents for child in _listed_children(parent)}
+    import psutil
+
+    children = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            if (parent := psutil.Process(pid).ppid()) in parents:
+                children[pid] = parent
+    return children
+
+
+def thread_ids(pid: int) -> list[int]:
+    """Empty once the process is gone, and where there is no /proc."""
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def _listed_children(pid: int) -> list[int]:
+    children: list[int] = []
+    for tid in thread_ids(pid):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{tid}/children", "rb", buffering=0) as file:
+            children += map(int, file.read().split())
+    return children

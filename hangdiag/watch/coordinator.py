@@ -1,0 +1,164 @@
+"""The steps from a stall to a published diagnosis, shared by `run`, `attach` and the pytest plugin."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from hangdiag.diagnose import diagnose, native_wanted
+from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
+from hangdiag.watch.draft import Draft
+from hangdiag.watch.monitor import Monitor
+from hangdiag.watch.settings import Settings
+
+NATIVE_BUDGET_S = 20.0
+PROBE_BUDGET_S = 8.0
+_PUBLISH_S = 1.0
+_SAME_CAUSE_REPORTS = 3
+
+
+class Coordinator:
+    """One report goes: `judge_stall` or `capture`, then `deepen`, then `publish`. Ending the job is the caller's."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        settings: Settings,
+        stream: TextIO | None,
+        *,
+        annotate_ci: bool = False,
+        amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
+    ) -> None:
+        """`amend` adds what only the caller knows to each snapshot, such as the running test."""
+        self.monitor = monitor
+        self.settings = settings
+        self._stream = stream
+        self._annotate_ci = annotate_ci
+        self._amend = amend
+        self._draft: Draft | None = None
+        self._stall_reported_at: dict[object, float] = {}
+        self._stall_reports: Counter[object] = Counter()
+
+    def judge_stall(self) -> Draft | None:
+        """Look at a stall that the monitor found. None when the job is only slow; nothing is written then."""
+        draft = self._begin("stall")
+        certain = draft.diagnosis.verdict == "stuck"
+        if certain and self.is_fatal(draft.diagnosis):
+            draft.save()
+        if draft.diagnosis.verdict == "progressing":
+            self._add_native(draft, native_wanted(draft.diagnosis), ending=False)
+        if draft.diagnosis.verdict != "progressing":
+            self._add_native(draft, self._wanted(draft), ending=certain and self.is_fatal(draft.diagnosis))
+        if draft.diagnosis.verdict == "progressing" or not draft.diagnosis.snapshot.processes:
+            self.discard()
+            return None
+        return draft
+
+    def is_fatal(self, diagnosis: Diagnosis) -> bool:
+        """Whether --on-stall ends the job for this stall."""
+        policy = self.settings.on_stall
+        return policy == "kill" or (policy == "auto" and diagnosis.verdict == "stuck")
+
+    def is_news(self, diagnosis: Diagnosis) -> bool:
+        """A stall that the job survives is reported once, and one that keeps coming back only a few times."""
+        cause = (diagnosis.verdict, *((finding.id, finding.location) for finding in diagnosis.findings[:1]))
+        began = time.monotonic() - (diagnosis.snapshot.quiet_s or 0)
+        if self._stall_reported_at.get(cause, began) > began or self._stall_reports[cause] >= _SAME_CAUSE_REPORTS:
+            return False
+        self._stall_reported_at[cause] = time.monotonic()
+        self._stall_reports[cause] += 1
+        return True
+
+    def capture(self, trigger: Trigger) -> Draft:
+        """A passive look that will be reported whatever it shows."""
+        return self._begin(trigger)
+
+    def deepen(self, draft: Draft, *, ending: bool, due: float | None = None) -> None:
+        """Put report.json on disk, then try the sources that pause a process. `due`: when the report must be out."""
+        draft.save()
+        if ending and draft.held_back:
+            draft.withdraw_skipped_native()
+        self._add_native(draft, self._wanted(draft), ending=ending, due=due)
+        if (ending or self.settings.probe) and (budget_s := _budget(PROBE_BUDGET_S, due)):
+            from hangdiag.capture.probe import add_probe
+
+            draft.save()
+            self._improve(draft, "probe", lambda seen: add_probe(seen, budget_s=budget_s, sudo=self.settings.sudo))
+
+    def publish(self, draft: Draft) -> None:
+        draft.publish()
+        self.discard()
+
+    def discard(self) -> None:
+        self._draft = None
+
+    def salvage(self, trigger: Trigger) -> bool:
+        """From another thread, when time is up: publish what the capture under way has so far."""
+        if (draft := self._draft) is None:
+            return False
+        late = Gap(source="capture", reason="timed-out", detail="The report was due before every source had answered.")
+        snapshot = draft.diagnosis.snapshot
+        draft.publish(self._diagnose(replace(snapshot, trigger=trigger, gaps=(*snapshot.gaps, late))))
+        return True
+
+    def _begin(self, trigger: Trigger) -> Draft:
+        diagnosis = self._diagnose(self._amend(self.monitor.snapshot(trigger)))
+        self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, annotate_ci=self._annotate_ci)
+        return self._draft
+
+    def _diagnose(self, snapshot: Snapshot) -> Diagnosis:
+        return diagnose(snapshot, self.settings.signatures)
+
+    def _wanted(self, draft: Draft) -> tuple[ProcessId, ...]:
+        if self.settings.native_all:
+            return tuple(process.id for process in draft.diagnosis.snapshot.processes if process.in_tree)
+        return native_wanted(draft.diagnosis, whole_chain=self.settings.native != "auto")
+
+    def _add_native(
+        self, draft: Draft, wanted: tuple[ProcessId, ...], *, ending: bool, due: float | None = None
+    ) -> None:
+        untried = tuple(process for process in wanted if process not in draft.native_tried)
+        budget_s = _budget(NATIVE_BUDGET_S, due)
+        if self.settings.native == "none" or not untried or not budget_s:
+            return
+        from hangdiag.capture.native import add_native_stacks
+
+        def collect(seen: Snapshot) -> Snapshot:
+            collector, sudo = self.settings.native, self.settings.sudo
+            return add_native_stacks(seen, untried, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
+
+        draft.native_tried.update(untried)
+        earlier_gaps = draft.diagnosis.snapshot.gaps
+        with self._showing_progress("Reading native stacks"):
+            self._improve(draft, "native", collect)
+        if not ending:
+            gaps = draft.diagnosis.snapshot.gaps
+            draft.held_back += [gap for gap in gaps if gap.reason == "skipped" and gap not in earlier_gaps]
+
+    def _improve(self, draft: Draft, source: str, collect: Callable[[Snapshot], Snapshot]) -> None:
+        before = draft.diagnosis.snapshot
+        try:
+            after = collect(before)
+            if after is not before:
+                draft.diagnosis = self._diagnose(after)
+        except Exception as error:
+            gap = Gap(source=source, reason="failed", detail=f"{type(error).__name__}: {error}")
+            draft.diagnosis = replace(draft.diagnosis, snapshot=replace(before, gaps=(*before.gaps, gap)))
+
+    def _showing_progress(self, text: str) -> contextlib.AbstractContextManager[object]:
+        draft = self._draft
+        # A look that may yet find the job healthy must print nothing.
+        if not self._stream or not draft or not draft.is_saved:
+            return contextlib.nullcontext()
+        from hangdiag.report.terminal import capture_progress
+
+        return capture_progress(self._stream, text)
+
+
+def _budget(usual_s: float, due: float | None) -> float:
+    """Zero when too little time is left to be of use."""
+    left_s = usual_s if due is None else min(usual_s, due - time.monotonic() - _PUBLISH_S)
+    return left_s if left_s > 0.5 else 0.0

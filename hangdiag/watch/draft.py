@@ -1,0 +1,90 @@
+"""Gets one report to the disk, the terminal and the CI service. No failure of one of these stops the others."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from hangdiag.model import Diagnosis, Gap, ProcessId
+from hangdiag.report.folder import ReportFolder
+from hangdiag.watch.console import say, say_internal_error
+
+
+class Draft:
+    """A diagnosis that improves as sources answer. It may be saved many times, and is published once."""
+
+    def __init__(self, diagnosis: Diagnosis, report_dir: str, stream: TextIO | None, *, annotate_ci: bool) -> None:
+        self.diagnosis = diagnosis
+        self.native_tried: set[ProcessId] = set()
+        self.held_back: list[Gap] = []  # Native stacks not taken because a pause could harm a job that goes on.
+        self._report_dir = report_dir
+        self._folder = ReportFolder(report_dir)
+        self._stream = stream
+        self._annotate_ci = annotate_ci
+        self._lock = threading.Lock()
+        self._saved: Diagnosis | None = None
+        self._published = False
+
+    @property
+    def is_saved(self) -> bool:
+        return self._saved is not None
+
+    def withdraw_skipped_native(self) -> None:
+        snapshot = self.diagnosis.snapshot
+        gaps = tuple(gap for gap in snapshot.gaps if gap not in self.held_back)
+        self.diagnosis = replace(self.diagnosis, snapshot=replace(snapshot, gaps=gaps))
+        self.native_tried -= {gap.process for gap in self.held_back}
+        self.held_back = []
+
+    def save(self) -> None:
+        """Write report.json, in case nothing later gets the chance. `publish` is the one to complain."""
+        with self._lock, contextlib.suppress(Exception):
+            if not self._published and self._saved is not self.diagnosis:
+                self._saved = self.diagnosis
+                self._folder.write(self.diagnosis, json_only=True)
+
+    def publish(self, diagnosis: Diagnosis | None = None) -> None:
+        diagnosis = diagnosis or self.diagnosis
+        with self._lock:
+            if self._published:
+                return
+            self._published = True
+            problem = self._write_files(diagnosis)
+            if self._stream:
+                self._print(diagnosis, self._stream, None if problem else self._report_dir)
+            if problem:
+                say(f"cannot write the report to {self._report_dir}: {problem}; name another folder with --report-dir")
+
+    def _write_files(self, diagnosis: Diagnosis) -> str | None:
+        with _contained():
+            try:
+                self._folder.write(diagnosis)
+            except OSError as error:
+                return error.strerror or str(error)
+        return None
+
+    def _print(self, diagnosis: Diagnosis, stream: TextIO, report_dir: str | None) -> None:
+        with _contained():
+            from hangdiag.report.terminal import print_report
+
+            print_report(diagnosis, stream, report_dir=report_dir)
+            stream.flush()
+        if self._annotate_ci and os.environ.get("GITHUB_ACTIONS") == "true":
+            with _contained():
+                from hangdiag.report import github
+
+                github.publish(diagnosis, stream, os.environ)
+                stream.flush()
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SystemExit):  # The stream is closed or full. rich exits on a broken pipe.
+        pass
+    except Exception as error:
+        say_internal_error(error, " while writing the report")
