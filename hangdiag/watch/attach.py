@@ -10,9 +10,11 @@ import psutil
 
 from hangdiag.diagnose import diagnose
 from hangdiag.model import Diagnosis, Gap, Process, Snapshot
+from hangdiag.watch import history_kernel
 from hangdiag.watch.console import say
 from hangdiag.watch.coordinator import Coordinator
 from hangdiag.watch.draft import Draft
+from hangdiag.watch.history import History
 from hangdiag.watch.monitor import Monitor
 from hangdiag.watch.settings import Settings
 
@@ -25,7 +27,8 @@ class BadTarget(Exception):
 
 def diagnose_running(pid: int, settings: Settings, stream: TextIO | None, *, wait_for_stall: bool) -> Diagnosis:
     target = _find(pid)
-    monitor = Monitor(target.pid, stall_s=settings.stall, sudo=settings.sudo)
+    history = History(target.pid, history_kernel.subscribe())
+    monitor = Monitor(target.pid, stall_s=settings.stall, history=history.events, sudo=settings.sudo)
     coordinator = Coordinator(monitor, settings, stream)
     if wait_for_stall:
         _refuse_unreadable(target, coordinator.capture("attach").diagnosis)

@@ -10,7 +10,7 @@ _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 def children_of(parents: Collection[int]) -> dict[int, int]:
     """Each child's pid, with its parent's."""
     if _KERNEL_LISTS_CHILDREN:
-        return {child: parent for parent in parents for child in _listed_children(parent)}
+        return {child: parent for parent in parents for child in _listed_children(parent, thread_ids(parent))}
     import psutil
 
     children = {}
@@ -29,9 +29,14 @@ def thread_ids(pid: int) -> list[int]:
         return []
 
 
-def _listed_children(pid: int) -> list[int]:
+def adopted_children() -> list[int]:
+    """Our main thread's children: the command and its orphans, but not the collectors that other threads start."""
+    return _listed_children(os.getpid(), [os.getpid()])
+
+
+def _listed_children(pid: int, tids: list[int]) -> list[int]:
     children: list[int] = []
-    for tid in thread_ids(pid):
+    for tid in tids:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{tid}/children", "rb", buffering=0) as file:
             children += map(int, file.read().split())
     return children

@@ -11,8 +11,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from hangdiag.watch import prctl
-from hangdiag.watch.children import children_of
+from hangdiag.watch import history_kernel, prctl
+from hangdiag.watch.children import adopted_children, children_of
 from hangdiag.watch.console import say, say_internal_error, spell_duration
 from hangdiag.watch.launch import LaunchError, launch, reap
 from hangdiag.watch.settings import Settings
@@ -20,6 +20,7 @@ from hangdiag.watch.signals import CANCELS, PASSED_ON, Signals, die_of, has_term
 
 if TYPE_CHECKING:
     from hangdiag.watch.coordinator import Coordinator
+    from hangdiag.watch.history import History
     from hangdiag.watch.relay import Relay
     from hangdiag.watch.tree import Tree
     from hangdiag.watch.watcher import Request, Watcher
@@ -56,12 +57,14 @@ class _Supervisor:
         # `server & exec hangdiag ...` hands us children that are not the job's.
         self._strangers = set(children_of([os.getpid()]))
         self._adopts = prctl.adopt_orphans()
+        self._connector = history_kernel.subscribe()
+        self._started = time.monotonic()
         redirect = self._relay.channels if self._relay else {}
         self._pid = launch(command, own_group=self._own_group, redirect=redirect, prepare=self._signals.restore)
-        self._started = time.monotonic()
         self._deadline = self._started + (settings.timeout or math.inf)
         self._status: int | None = None
         self._watcher: Watcher | None = None
+        self._history: History | None = None
         self._cancels: list[int] = []
         self._cancelled_at = -math.inf
 
@@ -174,6 +177,7 @@ class _Supervisor:
             adopter_pid=os.getpid() if self._adopts else None,
             group=self._pid if self._own_group else None,
             strangers=self._strangers,
+            remembered=self._history.processes() if self._history else (),
         )
 
     def _note_progress(self) -> None:
@@ -189,13 +193,21 @@ class _Supervisor:
 
     def _build_coordinator(self) -> Coordinator:
         from hangdiag.watch.coordinator import Coordinator
+        from hangdiag.watch.history import History
         from hangdiag.watch.monitor import Monitor
 
+        self._history = self._history or History(
+            self._pid,
+            self._connector,
+            launched_at=self._started,
+            orphans=lambda: set(adopted_children()) - self._strangers,
+        )
         settings = self._settings
         monitor = Monitor(
             self._pid,
             stall_s=settings.stall,
             adopter_pid=os.getpid() if self._adopts else None,
+            history=self._history.events,
             progress_pattern=settings.progress,
             sudo=settings.sudo,
         )
