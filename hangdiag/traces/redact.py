@@ -39,7 +39,9 @@ _KNOWN_TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
-_HEADER = re.compile(r"(?i:\b(authorization: *(?:bearer |basic |token )?|bearer |cookie: *)(?![{$]|bearer |basic |token ))[^\s\"']{4,}")
+_HEADER = re.compile(
+    r"(?i:\b(authorization: *(?:bearer |basic |token )?|bearer |cookie: *)(?![{$]|bearer |basic |token ))[^\s\"']{4,}"
+)
 _QUOTED = r"""[bBrRuU]{0,2}(?P<quote>["'])(?P<value>(?:\\.|(?!(?P=quote))[^\\\n])+)"""
 _NAME = r"(?<![\w-])(?P<name>[\w-]+)"
 _QUOTED_VALUE = re.compile(rf"""{_NAME}(?=(?P<joint>["']?\]?(?:: *\w+)? *(?:==?|:) *|["'], *| +){_QUOTED})""")

@@ -1,0 +1,129 @@
+"""Native stacks of every thread, from the cheapest collector that works."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from hangdiag.capture.merge import merge_threads
+from hangdiag.capture.native.collector import Collector, Stacks, Terms
+from hangdiag.capture.native.elfutils import Elfutils
+from hangdiag.capture.native.lldb import Lldb
+from hangdiag.capture.native.pystack import Pystack
+from hangdiag.capture.permissions import gap_for
+from hangdiag.capture.system import thread_id
+from hangdiag.capture.workers import proc
+from hangdiag.capture.workers.channel import Failure
+from hangdiag.model import Gap, Process, ProcessId, Snapshot, Thread
+
+_MOST_WORKERS = 8
+# A collector that hangs leaves the next one this much of the remaining time.
+_RESERVE = 0.2
+
+
+def add_native_stacks(
+    snapshot: Snapshot,
+    process_ids: Collection[ProcessId],
+    *,
+    collector: str,
+    budget_s: float,
+    ending: bool,
+    sudo: bool = False,
+) -> Snapshot:
+    """Never raises: what cannot be had becomes a Gap. `ending` says that the tree is about to be ended anyway."""
+    deadline = time.monotonic() + budget_s
+    wanted = [p.pid for p in snapshot.processes if p.id in process_ids and p.pid and p.state != "zombie"]
+    found: dict[int, Stacks] = {}
+    gaps: dict[int, list[Gap]] = {pid: [] for pid in wanted}
+    order = _order(collector)
+    for kind in order:
+        pids = [pid for pid in wanted if pid not in found and not any(gap.reason == "exited" for gap in gaps[pid])]
+        reserve = 0 if kind is order[-1] else _RESERVE * (deadline - time.monotonic())
+        for pid, outcome in collect(kind, pids, Terms(ending, sudo), deadline - reserve).items():
+            if isinstance(outcome, Gap):
+                gaps[pid].append(outcome)
+            else:
+                found[pid] = outcome
+    return replace(
+        snapshot,
+        processes=tuple(_merged(p, p.pid, found[p.pid]) if p.pid in found else p for p in snapshot.processes),
+        gaps=snapshot.gaps + tuple(gap for pid in wanted for gap in _worth_telling(gaps[pid], pid in found, collector)),
+    )
+
+
+def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: float) -> dict[int, Stacks | Gap]:
+    """One collector, with no fallback."""
+    if not pids:
+        return {}
+    outcomes: dict[int, Stacks | Gap] = {}
+    waiting = iter(pids)
+
+    def work() -> None:
+        collector = None
+        for pid in waiting:
+            try:
+                collector = collector or kind(terms)
+                outcomes[pid] = _stacks_of_one_process(collector, pid, deadline)
+            except Exception as error:
+                outcomes[pid] = gap_for(kind.name, pid, Failure.of(error))
+        if collector:
+            collector.close()
+
+    count = min(math.ceil(len(pids) / kind.processes_per_worker), os.cpu_count() or 1, _MOST_WORKERS)
+    with ThreadPoolExecutor(count) as pool:
+        for _ in range(count):
+            pool.submit(work)
+    return outcomes
+
+
+def _order(choice: str) -> list[type[Collector]]:
+    """The last resort is the collector that needs no pause."""
+    if not proc.available():
+        from hangdiag.capture.native.sample import Sample
+
+        return [Lldb, Sample]
+    if choice == "auto":
+        return [Lldb, Elfutils] if os.environ.get("HANGDIAG_NO_PROCFS") == "1" else [Elfutils, Pystack, Lldb]
+    return [Lldb if choice == "lldb" else Pystack, Elfutils]
+
+
+def _stacks_of_one_process(collector: Collector, pid: int, deadline: float) -> Stacks:
+    if time.monotonic() >= deadline:
+        raise Failure("timed-out", "the time for this capture had run out")
+    with _same_program(pid):
+        stacks = collector.stacks(pid, deadline)
+    if not stacks:
+        raise Failure("failed", "no thread could be unwound")
+    return stacks
+
+
+@contextlib.contextmanager
+def _same_program(pid: int) -> Iterator[None]:
+    """Debuggers report success, with nonsense, for a process that dies or execs under them."""
+
+    def identity() -> object:
+        return proc.available() and (proc.start_ticks(pid), proc.text(pid, "auxv"))
+
+    before = identity()
+    yield
+    if identity() != before:
+        raise Failure("exited", "the process exited or ran another program during the capture")
+
+
+def _worth_telling(gaps: list[Gap], has_stacks: bool, choice: str) -> list[Gap]:
+    """A fallback that worked leaves nothing missing, unless the user chose the collector. One gap for each reason."""
+    if has_stacks:
+        return [] if choice == "auto" else gaps
+    refusals = [gap for gap in gaps if gap.reason in ("denied", "exited")]
+    return refusals[:1] or list({gap.reason: gap for gap in reversed(gaps)}.values())[::-1]
+
+
+def _merged(process: Process, pid: int, stacks: Stacks) -> Process:
+    # Where a thread's id is not the pid, on macOS, the collectors list the main thread first.
+    main = pid if proc.available() else next(iter(stacks))
+    seen = [Thread(id=thread_id(pid, tid), tid=tid, is_main=tid == main, native=stack) for tid, stack in stacks.items()]
+    return merge_threads(process, seen, lambda known, found: replace(known, native=found.native))

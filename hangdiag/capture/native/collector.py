@@ -1,0 +1,31 @@
+"""What every source of native stacks provides."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from hangdiag.model import Frame
+from hangdiag.traces.frames import native_frame
+
+Stacks = dict[int, tuple[Frame, ...]]  # By tid, innermost first.
+
+
+class Terms(NamedTuple):
+    ending: bool  # The tree is about to be ended, so a pause can do it no harm.
+    sudo: bool
+
+
+class Collector(Protocol):
+    """Both `__init__` and `stacks` raise Failure."""
+
+    name: str
+    processes_per_worker: int  # With more than this, a second worker repays its start.
+
+    def __init__(self, terms: Terms) -> None: ...
+
+    def stacks(self, pid: int, deadline: float) -> Stacks: ...
+
+    def close(self) -> None: ...
+
+
+def stacks_from(reply: Mapping[str, Sequence[Sequence[Any]]]) -> Stacks:
+    return {int(tid): tuple(native_frame(*frame) for frame in frames) for tid, frames in reply.items() if frames}

@@ -1,0 +1,78 @@
+"""LLDB, through its Python module. That works only in the Python it was built for, so it runs in a worker."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import sys
+from functools import cache
+from typing import NamedTuple
+
+from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
+from hangdiag.capture.tools import run_tool
+from hangdiag.capture.worker import Worker
+from hangdiag.capture.workers.channel import Failure
+from hangdiag.capture.yama import admit_collectors
+
+_INSTALL = "Install LLDB: `apt install lldb`, `conda install -c conda-forge lldb` or `xcode-select --install`."
+_LOOKUP_WAIT_S = 15.0
+
+
+class _Installation(NamedTuple):
+    python: str
+    root: str
+    module_folder: str
+
+
+def lldb_worker(module: str, *, sudo: bool) -> Worker:
+    found = _installation(os.environ.get("PATH", os.defpath))
+    return Worker(module, found.root, found.module_folder, python=found.python, sudo=sudo)
+
+
+class Lldb:
+    name = "lldb"
+    processes_per_worker = 32  # Each debugger indexes the libraries anew.
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+        self._worker = lldb_worker("lldb_stacks", sudo=terms.sudo)
+
+    def stacks(self, pid: int, deadline: float) -> Stacks:
+        if self._terms.ending and not self._terms.sudo:
+            admit_collectors(pid)
+        return stacks_from(self._worker.ask_attached("stacks", pid, self._terms.ending, deadline=deadline))
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+@cache
+def _installation(search_path: str) -> _Installation:
+    programs = _programs(search_path)
+    for program in programs:
+        folder = os.path.dirname(program)
+        # LLDB names the first Python on PATH as its own, whatever it was built for.
+        path = {"PATH": f"{folder}:/usr/bin:/bin"}
+        answer = run_tool([program, "--print-script-interpreter-info"], _LOOKUP_WAIT_S, environment=path)
+        try:
+            info = json.loads(answer.stdout)
+            if os.path.exists(info["executable"]):
+                return _Installation(info["executable"], os.path.dirname(folder), info["lldb-pythonpath"])
+        except (ValueError, KeyError):
+            continue
+    detail = f"{programs[0]} has no Python support, or is older than 14" if programs else "no lldb is on PATH"
+    raise Failure("missing", detail, _INSTALL)
+
+
+def _programs(search_path: str) -> list[str]:
+    """In the order of PATH; within a folder `lldb`, then versioned names such as `lldb-18`, newest first."""
+    found = []
+    for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
+        names = glob.glob(f"{glob.escape(folder)}/lldb-[0-9]*")
+        versions = {name: int(match[1]) for name in names if (match := re.search(r"-(\d+)(?:\.\d+)?$", name))}
+        found += [f"{folder}/lldb", *sorted(versions, key=versions.__getitem__, reverse=True)]
+    if sys.platform == "darwin" and run_tool(["/usr/bin/xcode-select", "-p"], _LOOKUP_WAIT_S).returncode:
+        # Without the developer tools, Apple's lldb is a stub that opens a dialog.
+        found = [program for program in found if program != "/usr/bin/lldb"]
+    return list(dict.fromkeys(os.path.realpath(program) for program in found if shutil.which(program)))
