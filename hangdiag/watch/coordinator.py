@@ -31,8 +31,10 @@ class Coordinator:
         *,
         annotate_ci: bool = False,
         amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
+        excuses: Callable[[Diagnosis], bool] = lambda _: False,
     ) -> None:
-        """`amend` adds what only the caller knows to each snapshot, such as the running test."""
+        """`amend` adds what only the caller knows to each snapshot. `excuses` picks out waits that are no hang."""
+        self.excuses = excuses
         self.monitor = monitor
         self.settings = settings
         self._stream = stream
@@ -45,6 +47,9 @@ class Coordinator:
     def judge_stall(self) -> Draft | None:
         """Look at a stall that the monitor found. None when the job is only slow; nothing is written then."""
         draft = self._begin("stall")
+        if self.excuses(draft.diagnosis):
+            self.discard()
+            return None
         certain = draft.diagnosis.verdict == "stuck"
         if certain and self.is_fatal(draft.diagnosis):
             draft.save()

@@ -51,8 +51,11 @@ class History:
             return self._lineage.events()
 
     def processes(self) -> list[psutil.Process]:
-        """Members found by polling. Where orphans cannot be adopted, nothing else leads to them."""
-        return list(self._poller.processes.copy().values())
+        """The live members. Where orphans cannot be adopted, nothing else leads to them."""
+        with self._lock:
+            self._catch_up()
+            self._poller.look()
+            return list(self._poller.processes.values())
 
     def _catch_up(self) -> None:
         if not self._kernel or not self._kernel.read():

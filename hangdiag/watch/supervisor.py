@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 ENDED_BY_HANGDIAG = 124
 WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
-CAPTURE_PATIENCE_S = 45.0
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
 _ONE_CANCEL_S = 30.0  # Signals this close together are one cancellation, and get one report.
 _HEARTBEAT_S = 2.0
@@ -155,6 +154,8 @@ class _Supervisor:
         return False
 
     def _end(self, stall: Request | None) -> int:
+        from hangdiag.watch.watcher import CAPTURE_PATIENCE_S
+
         try:
             due = time.monotonic() + CAPTURE_PATIENCE_S
             request = stall or self._watch().request("timeout", ending=True, due=due)
@@ -177,7 +178,7 @@ class _Supervisor:
             adopter_pid=os.getpid() if self._adopts else None,
             group=self._pid if self._own_group else None,
             strangers=self._strangers,
-            remembered=self._history.processes() if self._history else (),
+            remembered=self._history.processes() if self._history and not self._adopts else (),
         )
 
     def _note_progress(self) -> None:

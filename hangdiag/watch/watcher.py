@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from hangdiag.model import Diagnosis, Trigger
     from hangdiag.watch.coordinator import Coordinator
 
+CAPTURE_PATIENCE_S = 45.0
+_RESTING_S = 0.25
 _RETRY_S = 2.0
 _SALVAGE_S = 3.0
 
@@ -25,24 +27,30 @@ class Request:
         self.ending = ending
         self.due = due
         self.done = False
+        self.excused = False
         self.diagnosis: Diagnosis | None = None
 
 
 class Watcher:
-    def __init__(self, build: Callable[[], Coordinator], wake: Callable[[], None]) -> None:
-        """`build` runs in the thread, with all the slow imports. `wake` is called when the caller has news to read."""
+    def __init__(
+        self, build: Callable[[], Coordinator], wake: Callable[[], None], excused: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`build` runs in the thread. `wake` says that there is news. No stall is looked for while `excused`."""
         self.fatal_stall: Request | None = None  # Set when --on-stall ends the job; do that once it is done.
-        self.excused: Callable[[], bool] = lambda: False  # While this is true, no stall is reported.
+        self._excused = excused
         self._build = build
         self._wake = wake
         self._coordinator: Coordinator | None = None
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._progressed = False
+        self._stall_s: float | None = None
         self._complained = False
         self._capturing = threading.Lock()
         threading.Thread(target=self._run, name="watcher", daemon=True).start()
 
-    def note_progress(self) -> None:
+    def note_progress(self, *, stall_s: float | None = None) -> None:
+        """`stall_s` changes the limit from here on."""
+        self._stall_s = stall_s or self._stall_s
         self._progressed = True
 
     def request(self, trigger: Trigger, *, ending: bool, due: float | None = None) -> Request:
@@ -65,7 +73,7 @@ class Watcher:
 
     def finish(self, patience_s: float) -> None:
         """Let a capture under way release its processes and complete its files, and start no other."""
-        self.excused = lambda: True
+        self._excused = lambda: True
         self._capturing.acquire(timeout=patience_s)
 
     def _run(self) -> None:
@@ -80,17 +88,19 @@ class Watcher:
             except Exception as error:
                 self._recover(error, request or self.fatal_stall)
                 wait_s = _RETRY_S
-            for owed in filter(None, (request, self.fatal_stall)):
-                owed.done = True
-                self._wake()
-            if self.fatal_stall:
-                return
+            for owed in (request, self.fatal_stall):
+                if owed and not owed.done:
+                    owed.done = True
+                    self._wake()
 
     def _step(self, request: Request | None) -> float:
         coordinator = self._coordinator = self._coordinator or self._build()
-        if self._progressed or self.excused():
+        if self._progressed:
             self._progressed = False
+            coordinator.monitor.stall_s = self._stall_s or coordinator.monitor.stall_s
             coordinator.monitor.note_progress()
+        if self.fatal_stall or (self._excused() and not request):
+            return _RESTING_S
         if request and not request.done:
             with self._capturing:
                 self._serve(coordinator, request)
@@ -101,7 +111,8 @@ class Watcher:
 
     def _serve(self, coordinator: Coordinator, request: Request) -> None:
         draft = coordinator.capture(request.trigger)
-        if any(process.state != "zombie" for process in draft.diagnosis.snapshot.processes):
+        request.excused = coordinator.excuses(draft.diagnosis)
+        if not request.excused and any(process.state != "zombie" for process in draft.diagnosis.snapshot.processes):
             coordinator.deepen(draft, ending=request.ending, due=request.due)
             request.diagnosis = draft.diagnosis
             coordinator.publish(draft)
@@ -123,7 +134,7 @@ class Watcher:
         coordinator.discard()
 
     def _has_moved_on(self) -> bool:
-        return self._progressed or self.excused()
+        return self._progressed or self._excused()
 
     def _recover(self, error: Exception, owed: Request | None) -> None:
         if owed:
