@@ -16,6 +16,7 @@ from hangdiag.report.html import graph, processes, threads, timeline
 
 _FINDING_LIMIT = 20
 _LIST_LIMIT = 100
+_RANK_ROW_LIMIT = 10
 
 
 def render(diagnosis: Diagnosis) -> str:
@@ -29,7 +30,7 @@ def render(diagnosis: Diagnosis) -> str:
         diagnosis=diagnosis,
         snapshot=diagnosis.snapshot,
         findings=[
-            (finding, graph.draw(finding), chains.telling_rows(finding.ranks, _LIST_LIMIT))
+            (finding, graph.draw(finding), chains.telling_rows(finding.ranks, _RANK_ROW_LIMIT))
             for finding in diagnosis.findings[:_FINDING_LIMIT]
         ],
         stacks=threads.fold_threads(diagnosis),

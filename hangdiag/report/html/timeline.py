@@ -1,5 +1,6 @@
 """What the job did up to the stall: a chart, and the events that left no trace on a stack."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hangdiag.model import Event, Snapshot
@@ -35,14 +36,15 @@ def chart(snapshot: Snapshot) -> Chart | None:
     series = [
         Series("CPU", f"{max(cpu):.2f} cores", _outline(xs, cpu, max(*cpu, 1))),
         Series("I/O", f"{_size(max(rates))}/s", _outline(xs, rates, max(*rates, 1))),
-        Series("Processes", f"{max(processes):,}", _outline(xs, [*map(float, processes)], max(*processes, 1))),
     ]
+    if max(processes) > 1:
+        series.append(Series("Processes", f"{max(processes):,}", _outline(xs, processes, max(processes))))
     quiet_s = min(snapshot.quiet_s or 0, end_s)
     quiet_x = round(_WIDTH * (1 - quiet_s / end_s), 1) if quiet_s else None
     return Chart(series, quiet_x, wording.duration(quiet_s), wording.duration(end_s))
 
 
-def _outline(xs: list[float], values: list[float], full_scale: float) -> str:
+def _outline(xs: list[float], values: Sequence[float], full_scale: float) -> str:
     steps = (f"V{_HEIGHT * (1 - value / full_scale):.0f}H{x:.1f}" for x, value in zip(xs[1:], values, strict=True))
     return f"M0 {_HEIGHT}{''.join(steps)}V{_HEIGHT}z"
 
