@@ -44,7 +44,7 @@ def with_inferred_locks(process: Process, addresses: Mapping[int, Sequence[Addre
     uses = {
         thread.id: _uses(process.id, thread, addresses[thread.ident], root)
         for thread in process.threads
-        if thread.ident in addresses
+        if thread.ident is not None and thread.ident in addresses
     }
     held = {use.key for holds, _ in uses.values() for use in holds}
 
@@ -72,7 +72,7 @@ def _uses(
         if not frame.file or not frame.line:
             continue
         scope = scope_at(root + frame.file, frame.line)
-        pending = [use for use in scope.entered if use.line >= frame.line] or [scope.acquiring]
+        pending = [use for use in (*scope.entered, scope.acquiring) if use and use.line >= frame.line]
         taken = [use for use in (*scope.acquired, *scope.entered) if use.line < frame.line]
         taken = [use for use in reversed(taken) if use.label not in scope.released]
         holds += _described(taken, "holds", process_id, index, frame, variables)
@@ -89,7 +89,7 @@ def _is_threading(frame: Frame, name: str) -> bool:
 
 
 def _described(
-    uses: Sequence[Use | None],
+    uses: Sequence[Use],
     role: Literal["holds", "wants"],
     process_id: str,
     index: int,
@@ -99,7 +99,7 @@ def _described(
     return [
         LockUse(key=f"{process_id}/{key}", label=use.label, role=role, frame=index, line=use.line, basis=Basis.INFERRED)
         for use in uses
-        if use and (key := _identity(use.expression, frame, variables))
+        if (key := _identity(use.expression, frame, variables))
     ]
 
 

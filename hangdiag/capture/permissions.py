@@ -9,9 +9,10 @@ from pathlib import Path
 import psutil
 
 from hangdiag.capture.system import process_id
+from hangdiag.capture.tools import uses_procfs
 from hangdiag.capture.workers import proc
 from hangdiag.capture.workers.channel import Failure
-from hangdiag.model import Gap
+from hangdiag.model import Gap, Process
 from hangdiag.traces.redact import mask_text
 
 _CAP_SYS_PTRACE = 19
@@ -34,6 +35,19 @@ def gap_for(source: str, pid: int, failure: Failure) -> Gap:
         return denied_gap(source, pid)
     detail = mask_text(failure.detail)
     return Gap(source=source, reason=failure.reason, detail=detail, remedy=failure.remedy, process=process_id(pid))
+
+
+def is_still_there(process: Process) -> bool:
+    """False too when another process has taken its pid since the snapshot."""
+    if process.pid is None or _has_exited(process.pid):
+        return False
+    with contextlib.suppress(OSError, psutil.Error):
+        if uses_procfs():
+            started = int(proc.start_ticks(process.pid)) / os.sysconf("SC_CLK_TCK")
+        else:
+            started = psutil.Process(process.pid).create_time()
+        return process.started is None or abs(started - process.started) < 0.005
+    return True  # The collector will say what is wrong.
 
 
 def ptrace_scope() -> int:
@@ -104,6 +118,7 @@ def _obstacle(pid: int, status: dict[str, str], scope: int) -> tuple[str, str] |
 
 def _has_exited(pid: int) -> bool:
     try:
-        return psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        process = psutil.Process(pid)
+        return process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) and process.num_threads() <= 1
     except psutil.Error as error:
         return isinstance(error, psutil.NoSuchProcess)

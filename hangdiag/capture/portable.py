@@ -15,7 +15,7 @@ from hangdiag.traces.redact import allowed_environment, mask_arguments
 
 T = TypeVar("T")
 
-_PROCESS_STATES: dict[str, Literal["stopped", "traced", "zombie"]] = {
+_PROCESS_STATES: dict[str, Literal["alive", "stopped", "traced", "zombie"]] = {
     psutil.STATUS_STOPPED: "stopped",
     psutil.STATUS_TRACING_STOP: "traced",
     psutil.STATUS_ZOMBIE: "zombie",

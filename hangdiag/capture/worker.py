@@ -9,6 +9,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import psutil
+
 from hangdiag.capture.tools import collector_environment, sudo_prefix
 from hangdiag.capture.workers import guard
 from hangdiag.capture.workers.channel import Channel, Failure
@@ -25,6 +27,10 @@ class Worker:
         self._command = [*interpreter, "-I", *(["-B"] if sudo or python else []), _MAIN, module, *arguments]
         self._sudo = sudo
         self._running: tuple[subprocess.Popen[bytes], Channel] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._running[0].pid if self._running else None
 
     def ask(self, method: str, *arguments: object, deadline: float, descriptors: Sequence[int] = ()) -> Any:
         """The method's result; an open file comes back as a descriptor. Raises Failure."""
@@ -60,8 +66,14 @@ class Worker:
         if self._running:
             (process, channel), self._running = self._running, None
             channel.connection.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            try:
                 process.communicate(timeout=_GUARD_WAIT_S)  # Closes the lifeline.
+            except subprocess.TimeoutExpired:
+                # A guard that has a worker may be letting a probe finish. One with none never got going.
+                with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
+                    if not psutil.Process(process.pid).children():
+                        psutil.Process(process.pid).kill()
+                        process.wait(_GUARD_WAIT_S)
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Channel]:
         command = [*sudo_prefix(), *self._command] if self._sudo else self._command

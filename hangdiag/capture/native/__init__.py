@@ -14,8 +14,9 @@ from hangdiag.capture.native.collector import Collector, Stacks, Terms
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
-from hangdiag.capture.permissions import gap_for
+from hangdiag.capture.permissions import gap_for, is_still_there
 from hangdiag.capture.system import thread_id
+from hangdiag.capture.tools import uses_procfs
 from hangdiag.capture.workers import proc
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, Process, ProcessId, Snapshot, Thread
@@ -36,9 +37,10 @@ def add_native_stacks(
 ) -> Snapshot:
     """Never raises: what cannot be had becomes a Gap. `ending` says that the tree is about to be ended anyway."""
     deadline = time.monotonic() + budget_s
-    wanted = [p.pid for p in snapshot.processes if p.id in process_ids and p.pid and p.state != "zombie"]
+    wanted = {p.pid: p for p in snapshot.processes if p.id in process_ids and p.pid and p.state != "zombie"}
     found: dict[int, Stacks] = {}
-    gaps: dict[int, list[Gap]] = {pid: [] for pid in wanted}
+    gone = Failure("exited", "the process exited")
+    gaps = {pid: [] if is_still_there(wanted[pid]) else [gap_for("native", pid, gone)] for pid in wanted}
     order = _order(collector)
     for kind in order:
         pids = [pid for pid in wanted if pid not in found and not any(gap.reason == "exited" for gap in gaps[pid])]
@@ -87,7 +89,7 @@ def _order(choice: str) -> list[type[Collector]]:
 
         return [Lldb, Sample]
     if choice == "auto":
-        return [Lldb, Elfutils] if os.environ.get("HANGDIAG_NO_PROCFS") == "1" else [Elfutils, Pystack, Lldb]
+        return [Elfutils, Pystack, Lldb] if uses_procfs() else [Lldb, Elfutils]
     return [Lldb if choice == "lldb" else Pystack, Elfutils]
 
 

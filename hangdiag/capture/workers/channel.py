@@ -21,6 +21,8 @@ class Failure(Exception):
     def of(error: Exception) -> Failure:
         if isinstance(error, Failure):
             return error
+        if isinstance(error, TimeoutError):
+            return Failure("timed-out", str(error))
         if isinstance(error, PermissionError):
             return Failure("denied", str(error))
         if isinstance(error, ProcessLookupError) or (isinstance(error, FileNotFoundError) and "/proc/" in str(error)):

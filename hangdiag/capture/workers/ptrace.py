@@ -15,20 +15,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_DETACH, _GETSIGINFO, _GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x4205, 0x4206, 0x4207
+_CONTINUE, _DETACH = 7, 17
+_GETSIGINFO, _GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4202, 0x4204, 0x4205, 0x4206, 0x4207
 _EVENT_STOP = 128
 _GENERAL_REGISTERS = 1
+X86_VECTOR_REGISTERS = 0x202
 _STOP_WAIT_S = 1.0
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Stop:
-    def __init__(self, signal: int) -> None:
-        self.signal = signal  # Caught on its way to the thread, and passed on when the thread is let go.
-
-
-def request(number: int, tid: int, address: int = 0, data: int = 0) -> None:
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.ptrace(number, tid, ctypes.c_void_p(address), ctypes.c_void_p(data)) == -1:
+def _request(number: int, tid: int, address: int = 0, data: int = 0) -> None:
+    if _libc.ptrace(number, tid, ctypes.c_void_p(address), ctypes.c_void_p(data)) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
@@ -52,40 +49,52 @@ def as_tracer(work: Callable[[], T]) -> T:
 
 
 @contextlib.contextmanager
-def held(tid: int) -> Iterator[Stop]:
-    """Only under `as_tracer`."""
-    request(_SEIZE, tid)
-    request(_INTERRUPT, tid)
-    stop = Stop(wait_for_stop(tid))
+def held(tid: int) -> Iterator[int]:
+    """Only under `as_tracer`. Gives the signal that the thread was about to take, if any; it still gets it."""
+    _request(_SEIZE, tid)
+    _request(_INTERRUPT, tid)
+    arriving = _wait_for_stop(tid, _STOP_WAIT_S)
     try:
-        yield stop
+        yield arriving
     finally:
-        request(_DETACH, tid, 0, stop.signal)
+        _request(_DETACH, tid, 0, arriving)
 
 
-def wait_for_stop(tid: int) -> int:
-    """The signal that the thread was about to take, or 0. Not waitpid, which could reap our own child's status."""
-    info = (ctypes.c_int * 32)()
-    deadline = time.monotonic() + _STOP_WAIT_S
-    while time.monotonic() < deadline:
-        try:
-            request(_GETSIGINFO, tid, 0, ctypes.addressof(info))
-        except ProcessLookupError:
-            time.sleep(0.00005)
-        else:
-            return 0 if info[2] >> 8 == _EVENT_STOP else int(info[0])
-    raise TimeoutError(f"thread {tid} did not stop")
+def run_until_signal(tid: int, deliver: int, seconds: float) -> int:
+    """The thread is held again afterwards, also after a TimeoutError."""
+    _request(_CONTINUE, tid, 0, deliver)
+    try:
+        return _wait_for_stop(tid, seconds)
+    except TimeoutError:
+        _request(_INTERRUPT, tid)
+        _wait_for_stop(tid, _STOP_WAIT_S)
+        raise
 
 
-def registers(tid: int) -> list[int]:
-    """In the order of the kernel's user_regs_struct."""
-    values = (ctypes.c_uint64 * 64)()
+def registers(tid: int, kind: int = _GENERAL_REGISTERS) -> list[int]:
+    """The general ones are in the order of the kernel's user_regs_struct."""
+    values = (ctypes.c_uint64 * 4096)()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(values), ctypes.sizeof(values))
-    request(_GETREGSET, tid, _GENERAL_REGISTERS, ctypes.addressof(vector))
+    _request(_GETREGSET, tid, kind, ctypes.addressof(vector))
     return list(values[: vector[1] // 8])
 
 
-def set_registers(tid: int, new: list[int]) -> None:
+def set_registers(tid: int, new: list[int], kind: int = _GENERAL_REGISTERS) -> None:
     values = (ctypes.c_uint64 * len(new))(*new)
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(values), ctypes.sizeof(values))
-    request(_SETREGSET, tid, _GENERAL_REGISTERS, ctypes.addressof(vector))
+    _request(_SETREGSET, tid, kind, ctypes.addressof(vector))
+
+
+def _wait_for_stop(tid: int, seconds: float) -> int:
+    """The signal that stopped it, or 0. Not waitpid, which could take the exit status of our own child."""
+    info = (ctypes.c_int * 32)()
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            _request(_GETSIGINFO, tid, 0, ctypes.addressof(info))
+        except ProcessLookupError:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"thread {tid} did not stop") from None
+            time.sleep(0.00005)
+        else:
+            return 0 if info[2] >> 8 == _EVENT_STOP else int(info[0])

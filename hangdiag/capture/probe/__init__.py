@@ -1,0 +1,118 @@
+"""The last resort: a small read-only script inside a process, for facts that its memory did not give."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from hangdiag.capture.permissions import gap_for, is_still_there
+from hangdiag.capture.source import annotate
+from hangdiag.capture.workers.channel import Failure
+from hangdiag.model import Gap, Process, Snapshot, Task, Thread
+from hangdiag.traces.flight_recorder import collectives_from
+from hangdiag.traces.frames import python_frame
+from hangdiag.traces.redact import mask_text
+
+_FINISHED_COLLECTIVES_KEPT = 32
+
+
+def add_probe(snapshot: Snapshot, *, budget_s: float, sudo: bool = False, ending: bool = False) -> Snapshot:
+    """Only when the tree is about to be ended (`ending`) or the user asked. Never raises: a failure becomes a Gap."""
+    in_collective = any(map(_waits_in_torch_distributed, snapshot.processes))
+    questions = {process.id: _questions(process, in_collective) for process in snapshot.processes}
+    if not any(questions.values()):
+        return snapshot
+    from hangdiag.capture.probe.delivery import Courier
+
+    deadline = time.monotonic() + budget_s
+    courier = Courier(ending=ending, sudo=sudo)
+    processes: list[Process] = []
+    gaps: list[Gap] = []
+    for process in snapshot.processes:
+        if process.pid and questions[process.id]:
+            try:
+                if not is_still_there(process):
+                    raise Failure("exited", "the process exited")
+                _require_free_gil(process)
+                if time.monotonic() > deadline - budget_s / 10:
+                    raise Failure("timed-out", "the time for the probe had run out")
+                process = _with_answer(process, courier.ask(process.pid, process, questions[process.id], deadline))
+            except Exception as error:
+                gaps.append(gap_for("probe", process.pid or 0, Failure.of(error)))
+        processes.append(process)
+    courier.close()
+    return replace(snapshot, processes=tuple(processes), gaps=(*snapshot.gaps, *gaps))
+
+
+def _questions(process: Process, in_collective: bool) -> list[str]:
+    frames = [frame for thread in process.threads for frame in thread.python or ()]
+    if not frames or process.finalizing or process.state != "alive" or not process.in_tree:
+        return []
+    runs_loop = any(frame.module in ("asyncio.base_events", "asyncio.runners") for frame in frames)
+    has_gloo = any("gloo" in (thread.name or "") for thread in process.threads)
+    # Without the system's view of the threads, their names do not show a process group.
+    has_group = has_gloo or (_waits_in_torch_distributed(process) and not any(t.syscall for t in process.threads))
+    wanted = {
+        "tasks": runs_loop and not any(thread.task for thread in process.threads),
+        "flight_recorder": in_collective and has_group and process.collectives is None,
+    }
+    return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+def _waits_in_torch_distributed(process: Process) -> bool:
+    for thread in process.threads:
+        modules = [frame.module or "" for frame in (thread.python or ())[:1]]
+        if any(module.startswith(("torch.distributed.", "torch.nn.parallel.")) for module in modules):
+            return True
+        # `work.wait()` and a backward pass leave no such Python frame, but gloo's worker is then in the exchange.
+        if any(
+            frame.function.startswith(("gloo::", "c10d::")) and "wait" in frame.function
+            for frame in thread.native or ()
+        ):
+            return True
+    return False
+
+
+def _require_free_gil(process: Process) -> None:
+    """A holder that runs Python code gives the GIL up when asked. One that is in a native call does not."""
+    for thread in process.threads:
+        runs_python = thread.activity and not thread.activity.same_instruction and thread.state == "running"
+        if thread.holds_gil and not runs_python:
+            raise Failure("skipped", f"thread {thread.name or thread.tid} does not let go of the GIL")
+
+
+def _with_answer(process: Process, answer: dict[str, Any]) -> Process:
+    if answer.keys() == {"error"}:
+        raise Failure("unsupported", f"the probe met {answer['error']} in the process")
+    if "flight_recorder" in answer:
+        entries = collectives_from(json.loads(answer["flight_recorder"]))
+        recent = len(entries) - _FINISHED_COLLECTIVES_KEPT
+        kept = tuple(entry for index, entry in enumerate(entries) if index >= recent or not entry.finished)
+        process = replace(process, collectives=kept)
+    return replace(process, threads=(*process.threads, *_tasks(process, answer.get("tasks", ()))))
+
+
+def _tasks(process: Process, tasks: Sequence[dict[str, Any]]) -> list[Thread]:
+    def id_of(task: dict[str, Any]) -> str:
+        return f"{process.id}/task-{task['address']:x}"
+
+    waiters: dict[int, list[str]] = {}
+    for task in tasks:
+        for awaited in (task["awaits"], *task["gathers"]):
+            waiters.setdefault(awaited, []).append(id_of(task))
+    return [
+        Thread(
+            id=id_of(task),
+            name=mask_text(task["name"]),
+            python=tuple(annotate(python_frame(*frame)) for frame in task["frames"]),
+            task=Task(
+                address=task["address"],
+                loop=task["loop"],
+                awaits=task["awaits"],
+                awaited_by=tuple(waiters.get(task["address"], ())),
+            ),
+        )
+        for task in tasks
+    ]
