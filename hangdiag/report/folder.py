@@ -12,8 +12,15 @@ from pathlib import Path
 from hangdiag.model import Diagnosis
 from hangdiag.report import stored
 
+# Near the start of each file; they tell ours from a file that another tool gave the same name.
+_MARKS = {
+    "report.html": b'<meta name="generator" content="hangdiag">',
+    "report.md": b"## hangdiag: ",
+    "junit.xml": b'<testsuite name="hangdiag"',
+}
+_MARK_WITHIN_BYTES = 512
 # In the order in which they appear: whoever waits for report.json finds the others there.
-FILE_NAMES = ("report.html", "report.md", "junit.xml", "report.json")
+_FILE_NAMES = (*_MARKS, "report.json")
 _TURN_WAIT_S = 2.0
 
 
@@ -35,6 +42,13 @@ class ReportFolder:
                 # Every other format can be made again from report.json, so it outlives their failure.
                 self._publish(staged)
 
+    def place_of(self, name: str) -> Path:
+        """Where one of the report's files goes. Someone else's junit.xml, say, stays where it is."""
+        path = self.path / name
+        if name in _MARKS and os.path.lexists(path) and _MARKS[name] not in _start_of(path):
+            return self.path / f"hangdiag-{name}"
+        return path
+
     def _stage(self, data: bytes, cleanup: contextlib.ExitStack) -> Path:
         path = self.path / f".hangdiag-{os.urandom(8).hex()}.tmp"
         with path.open("xb") as file:
@@ -45,23 +59,22 @@ class ReportFolder:
 
     def _publish(self, staged: dict[str, Path]) -> None:
         with _turn(self.path):
-            self._keep_earlier()
-            for name in FILE_NAMES:
+            places = {name: self.place_of(name) for name in _FILE_NAMES}
+            self._keep_earlier(list(places.values()))
+            for name, place in places.items():
                 if name in staged:
-                    staged[name].replace(self.path / name)
+                    staged[name].replace(place)
 
-    def _keep_earlier(self) -> None:
-        present = [self.path / name for name in FILE_NAMES if os.path.lexists(self.path / name)]
-        earlier = [path for path in present if _identity(path) not in self._own]
+    def _keep_earlier(self, places: list[Path]) -> None:
+        earlier = [path for path in places if os.path.lexists(path) and _identity(path) not in self._own]
         for path in earlier:
             if path.is_dir():
                 raise IsADirectoryError(errno.EISDIR, f"{path.name} is a folder", str(path))
         if earlier:
-            taken = set(os.listdir(self.path))
-            number = next(n for n in itertools.count(1) if taken.isdisjoint(_kept(name, n) for name in FILE_NAMES))
+            number = next(n for n in itertools.count(1) if not any(os.path.lexists(_kept(path, n)) for path in places))
             for path in earlier:
                 with contextlib.suppress(FileNotFoundError):  # A writer on another machine has just kept it.
-                    path.rename(self.path / _kept(path.name, number))
+                    path.rename(_kept(path, number))
 
 
 def _readable_formats(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
@@ -72,8 +85,16 @@ def _readable_formats(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     yield "report.html", html.render(diagnosis)
 
 
-def _kept(name: str, number: int) -> str:
-    return name.replace(".", f".earlier-{number}.")
+def _start_of(path: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        if path.is_file():  # Opening a FIFO would block.
+            with path.open("rb") as file:
+                return file.read(_MARK_WITHIN_BYTES)
+    return b""
+
+
+def _kept(path: Path, number: int) -> Path:
+    return path.with_suffix(f".earlier-{number}{path.suffix}")
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -79,7 +79,7 @@ def _listed(title: str, phrases: Iterable[str]) -> Iterator[str]:
 
 def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
     snapshot = diagnosis.snapshot
-    yield f"## {wording.verdict_label(diagnosis)}: {text(wording.headline(diagnosis))}"
+    yield f"## hangdiag: {wording.verdict_label(diagnosis)} - {text(wording.headline(diagnosis))}"
     if diagnosis.test:
         yield f"**Test:** {code(wording.running_test(diagnosis))}"
     for index, finding in enumerate(diagnosis.findings[:_FINDING_LIMIT]):

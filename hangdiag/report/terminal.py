@@ -11,6 +11,7 @@ from hangdiag.model import Diagnosis, Finding, Snapshot, ThreadGroup
 from hangdiag.report import console, drawing, stacks, wording
 from hangdiag.report.console import Line, Span, prose_spans
 from hangdiag.report.escaping import clip, printable
+from hangdiag.report.folder import ReportFolder
 
 _PREFIX = "hangdiag: "
 _LABEL_WIDTH = len(_PREFIX)
@@ -131,7 +132,7 @@ class _Layout:
     def _remainder(self, report_dir: str | os.PathLike[str] | None) -> list[Section]:
         diagnosis = self.diagnosis
         findings = diagnosis.findings
-        pointers = [printable(os.path.join(report_dir, "report.html"))] if report_dir is not None else []
+        pointers = [printable(str(ReportFolder(report_dir).place_of("report.html")))] if report_dir is not None else []
         if findings:
             pointers.append(f"`hangdiag explain {printable(findings[0].id)}`")
         return [

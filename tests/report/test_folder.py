@@ -69,6 +69,18 @@ def test_other_files_are_left_alone(tmp_path, monkeypatch):
     assert set(os.listdir()) == others | {"nodes"} | earlier(2) | REPORT
 
 
+@pytest.mark.parametrize("name", ["junit.xml", "report.html", "report.md"])
+def test_another_tools_file_of_the_same_name_stays(tmp_path, name):
+    (tmp_path / name).write_text("mark-mine- tests/test_hangdiag.py")
+
+    for mark in "ab":
+        ReportFolder(tmp_path).write(marked(mark))
+
+    assert holding(tmp_path, "mine") == {name}
+    assert holding(tmp_path, "b") == REPORT - {name} | {f"hangdiag-{name}"}
+    assert len(holding(tmp_path, "a")) == len(REPORT)
+
+
 def test_two_writers_that_take_turns_keep_each_others_reports(tmp_path):
     first, second = ReportFolder(tmp_path), ReportFolder(tmp_path)
     first.write(marked("a"), json_only=True)
@@ -138,11 +150,11 @@ def test_a_folder_in_the_way_is_refused_and_not_moved(tmp_path):
 def test_a_link_in_the_way_is_not_written_through(tmp_path):
     target = tmp_path / "notes.txt"
     target.write_text("mine")
-    (tmp_path / "report.md").symlink_to(target)
+    (tmp_path / "report.json").symlink_to(target)
 
     ReportFolder(tmp_path).write(marked("a"))
 
-    assert target.read_text() == (tmp_path / "report.earlier-1.md").read_text() == "mine"
+    assert target.read_text() == (tmp_path / "report.earlier-1.json").read_text() == "mine"
 
 
 def test_files_get_the_usual_permissions(tmp_path):

@@ -14,7 +14,7 @@ def test_it_tells_the_whole_story():
     page = markdown_as_html(markdown.render(samples.with_everything()))
 
     for expected in (
-        "<h2>STUCK: Threads each wait for a lock",
+        "<h2>hangdiag: STUCK - Threads each wait for a lock",
         "test_checkout (teardown)",
         '<code class="language-python">with locks[0]:',
         "<strong>Fix:</strong> Take these locks in one order everywhere: <code>locks[0]</code> first.",
@@ -32,7 +32,7 @@ def test_it_tells_the_whole_story():
 def test_without_a_finding():
     text = markdown.render(samples.no_finding())
 
-    assert text.startswith("## PROGRESSING")
+    assert text.startswith("## hangdiag: PROGRESSING")
     assert "MainThread (computes" in text
 
 
