@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from hangdiag import __version__
-from hangdiag.watch.console import OWN_FAILURE, say, say_internal_error
+from hangdiag.watch.console import OWN_FAILURE, reserve_closed_streams, say, say_internal_error
 
 COMMANDS = ("run", "attach", "analyze", "explain", "doctor")
 BAD_INPUT = 2
@@ -55,6 +55,7 @@ def hangdiag(context: click.Context) -> None:
 
 def main() -> NoReturn:
     """A command reports bad input by raising click.ClickException, and its status through Context.exit."""
+    reserve_closed_streams()
     # Under `run`, every small status belongs to the command.
     bad_input = OWN_FAILURE if sys.argv[1:2] == ["run"] else BAD_INPUT
     try:

@@ -2,15 +2,25 @@
 
 import contextlib
 import os
+import select
 
 OWN_FAILURE = 125
+_STDERR_PATIENCE_S = 2.0
+
+
+def reserve_closed_streams() -> None:
+    """Keep our own descriptors out of 0, 1 and 2. The placeholders close at exec, so a command sees no change."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def say(text: str) -> None:
-    """One line on stderr. A closed or full stderr is no reason to fail."""
+    """One line on stderr. One that is closed, full or unread is no reason to fail or hang."""
     printable = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     with contextlib.suppress(OSError):
-        os.write(2, f"hangdiag: {printable}\n".encode())
+        if select.select([], [2], [], _STDERR_PATIENCE_S)[1]:
+            os.write(2, f"hangdiag: {printable}\n".encode())
 
 
 def say_internal_error(error: BaseException, consequence: str = "") -> None:

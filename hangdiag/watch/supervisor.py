@@ -47,7 +47,6 @@ def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
 
 class _Supervisor:
     def __init__(self, command: Sequence[str], settings: Settings) -> None:
-        _reserve_closed_streams()
         self._settings = settings
         # Without a terminal the job gets a group of its own, so that a signal to ours leaves the evidence alive.
         self._own_group = not has_terminal()
@@ -214,13 +213,6 @@ class _Supervisor:
         )
         monitor.ignore(self._strangers)
         return Coordinator(monitor, settings, sys.stderr, annotate_ci=True)
-
-
-def _reserve_closed_streams() -> None:
-    """Keep our own descriptors out of 0, 1 and 2. The placeholders close at exec, so the command sees no change."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
 
 
 def _start_relay(pattern: str | None) -> Relay | None:
