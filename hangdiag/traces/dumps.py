@@ -1,5 +1,6 @@
 """What the readers build: stacks as one tool printed them, before it is known which process they belong to."""
 
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,6 +13,8 @@ from hangdiag.traces import limits
 from hangdiag.traces.redact import mask_text
 
 _KEPT_CHARACTERS = 500
+# The system calls every thread after its program, unless it is given a name.
+_PROGRAM_NAME = re.compile(r"[Pp]ython[\d.]*t?|pytest|pt_main_thread")
 _THREAD_ENTRIES = frozenset({"start_thread", "thread_start", "_pthread_start", "start_wqthread", "pythread_wrapper"})
 _MAIN_ENTRIES = frozenset({"Py_RunMain", "Py_BytesMain", "Py_Main", "pymain_main", "__libc_start_main", "main"})
 
@@ -85,7 +88,7 @@ class Stack:
             id=thread_id,
             tid=self.tid,
             ident=self.ident,
-            name=self.name and kept(self.name),
+            name=kept(self.name) if self.name and not _PROGRAM_NAME.fullmatch(self.name) else None,
             is_main=self.seems_main(),
             state=self.state,
             python=tuple(self.python) or None,

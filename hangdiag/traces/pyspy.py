@@ -17,7 +17,7 @@ _THREAD = re.compile(
     r'\((?P<status>idle|active|active\+gil|gil)\)(?:: "(?P<name>[^"]*))?'
 )
 _PYTHON_FILE = re.compile(r".*\.(?:py[cwx]?|px[di])|<.*>|.*/[^.]*|[^./]+")
-_LIBRARY = re.compile(r".*\.(?:so|dylib|dll|pyd|exe)\b.*|(?:.*/)?python[\d.]*\w?|\?")
+_LIBRARY = re.compile(r"\S{1,300}\.(?:so|dylib|dll|pyd|exe)\b\S{0,40}|(?:.*/)?python[\d.]*\w?|\?")
 _NAME = re.compile(r"[\w.<>]{1,300}")
 _JSON_START = re.compile(r'\[?\s*\{\s*"pid": ?\d')
 

@@ -1,0 +1,1 @@
+"""Text as people have it, back into the lines that the tools printed."""

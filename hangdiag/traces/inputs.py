@@ -1,0 +1,138 @@
+"""Files, folders and standard input, compressed or not, into a Snapshot."""
+
+import contextlib
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from hangdiag.model import Snapshot
+from hangdiag.traces import limits
+from hangdiag.traces.assemble import assemble
+from hangdiag.traces.combine import combine
+from hangdiag.traces.dumps import Dump
+from hangdiag.traces.limits import BadInput, Budget
+from hangdiag.traces.text import read_dumps
+
+FORMATS = (
+    "py-spy, pystack, gdb, lldb, eu-stack, faulthandler, pytest-timeout, Python tracebacks, macOS sample and spindump, "
+    "asyncio ps and pstree, torchrun and NCCL logs, kernel hung-task messages, and report.json"
+)
+_HEAD_BYTES = 4096
+_GZIP = b"\x1f\x8b"
+_MOST_COMPRESSION = 1040  # Deflate's best ratio.
+_REPORT = re.compile(
+    r'\s*\{\s*(?:"(?:schema_version|verdict|findings|trigger|snapshot)"|.*"schema_version")', re.DOTALL
+)
+_RENDERED = ("report.html", "report.md", "junit.xml")
+
+
+def read_inputs(paths: Sequence[str], load_report: Callable[[bytes], Snapshot]) -> Snapshot:
+    """`load_report` decodes a report.json, and raises ValueError if it cannot."""
+    budget = Budget()
+    reports: list[Snapshot] = []
+    dumps: list[Dump] = []
+    for path in dict.fromkeys(file for given in paths for file in _files(given)):
+        name = "standard input" if path == "-" else path
+        try:
+            with _opened(path) as (text, is_report):
+                if is_report:
+                    reports.append(load_report(_whole(text)))
+                else:
+                    dumps += read_dumps(text, path, budget)
+        except (OSError, zlib.error) as error:
+            raise BadInput(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+        except ValueError as error:
+            raise BadInput(f"{name}: {error}") from None
+    pasted = assemble(dumps)
+    if not reports and not pasted:
+        names = ", ".join("standard input" if path == "-" else path for path in paths[:3])
+        raise BadInput(f"no stack found in {names}{', ...' if paths[3:] else ''}; hangdiag reads {FORMATS}")
+    return combine([*reports, pasted] if pasted else reports)
+
+
+def _files(given: str) -> Iterator[str]:
+    if given == "-" or not os.path.isdir(given):
+        yield given
+        return
+    for folder, folders, names in os.walk(given):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            # Beside a report.json are its other forms, and earlier reports kept under another name.
+            is_superseded = "report.json" in names and name != "report.json" and name.startswith(("report", "junit"))
+            path = Path(folder, name)
+            if path.is_file() and not name.startswith(".") and not is_superseded and name not in _RENDERED:
+                yield str(path)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, bool]]:
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > limits.INPUT_BYTES:
+            raise _too_large()
+        source = _Bounded(file)
+        if source.head.startswith(_GZIP):
+            if size * _MOST_COMPRESSION > limits.INPUT_BYTES:
+                _measure_decompressed(path)
+            source = _Bounded(gzip.GzipFile(fileobj=io.BufferedReader(source)))
+        encoding = json.detect_encoding(source.head)
+        is_report = bool(_REPORT.match(source.head.decode(encoding, "replace")))
+        yield io.TextIOWrapper(io.BufferedReader(source, 1 << 20), encoding, errors="replace"), is_report
+
+
+def _measure_decompressed(path: str) -> None:
+    """Decompressing alone is quick, so an archive that is too large is refused before it is searched."""
+    if path != "-":
+        with gzip.open(path) as file:
+            source = _Bounded(file)
+            while source.read(1 << 20):
+                pass
+
+
+def _whole(text: io.TextIOWrapper) -> bytes:
+    data = text.read(limits.JSON_BYTES + 1)
+    if len(data) > limits.JSON_BYTES:
+        raise BadInput(f"the report is larger than the limit of {limits.JSON_BYTES >> 20} MB")
+    return data.encode()
+
+
+def _too_large() -> BadInput:
+    return limits.too_large(f"larger than the limit of {limits.INPUT_BYTES >> 30} GB once decompressed")
+
+
+class _Bounded(io.RawIOBase):
+    """A stream whose start can be looked at first, and which is refused when it passes the size limit."""
+
+    def __init__(self, source: IO[bytes] | gzip.GzipFile) -> None:
+        self._source = source
+        self._count = 0
+        self.head = b""
+        while len(self.head) < _HEAD_BYTES and (more := self._next(_HEAD_BYTES)):
+            self.head += more
+        self._unread = self.head
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._unread[: len(buffer)] or self._next(len(buffer))
+        self._unread = self._unread[len(data) :]
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _next(self, size: int) -> bytes:
+        try:
+            data: bytes = self._source.read1(size)  # type: ignore[union-attr]
+        except EOFError:  # A killed job leaves its archive unfinished. What it holds is still worth reading.
+            return b""
+        self._count += len(data)
+        if self._count > limits.INPUT_BYTES:
+            raise _too_large()
+        return data

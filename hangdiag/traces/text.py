@@ -1,0 +1,85 @@
+"""Clean a text, split it by process, and let each format's reader claim its lines."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from hangdiag.traces.annotated import NotebookReader, PytestReader
+from hangdiag.traces.asyncio_tools import AsyncioReader
+from hangdiag.traces.cleaning.excerpts import excerpts
+from hangdiag.traces.cleaning.prefixes import Line, peel
+from hangdiag.traces.cleaning.wrapping import mend_frames, unwrap_terminal
+from hangdiag.traces.dumps import Dump
+from hangdiag.traces.eustack import EuStackReader
+from hangdiag.traces.faulthandler import FaulthandlerReader
+from hangdiag.traces.gdb import GdbReader
+from hangdiag.traces.kernel import KernelReader
+from hangdiag.traces.limits import Budget
+from hangdiag.traces.listings import ListingReader
+from hangdiag.traces.lldb import LldbReader
+from hangdiag.traces.logs import CLUES, LogReader, RecordedStackReader
+from hangdiag.traces.pyspy import PySpyJsonReader, PySpyReader
+from hangdiag.traces.reader import Reader, Stream
+from hangdiag.traces.sample import SampleReader
+from hangdiag.traces.tracebacks import TracebackReader
+
+# The reader that claimed the line before is asked first, then these in order.
+_READERS: tuple[type[Reader], ...] = (
+    PySpyJsonReader,
+    FaulthandlerReader,
+    LldbReader,
+    RecordedStackReader,
+    EuStackReader,
+    GdbReader,
+    SampleReader,
+    PySpyReader,
+    AsyncioReader,
+    KernelReader,
+    ListingReader,
+    NotebookReader,
+    TracebackReader,
+    PytestReader,
+)
+_RANK_HEADING = re.compile(r"\W{0,80}(?:(?:global |on |for )?rank)[ _:=#]{0,3}(\d{1,7})\b[^.]{0,60}$", re.IGNORECASE)
+_RANK_IN_NAME = re.compile(r"rank[_-]?(\d{1,7})", re.IGNORECASE)
+_LONGEST_INTERRUPTION = 60  # Lines of other output, after which a stack is not expected to go on.
+
+
+def read_dumps(text: TextIO, name: str, budget: Budget) -> Iterator[Dump]:
+    ranks_in_name = _RANK_IN_NAME.findall(name)
+    for excerpt in excerpts(text, [clue.words for clue in CLUES]):
+        budget.count_lines(len(excerpt))
+        streams: dict[tuple[str, ...], list[Line]] = {}
+        for line in peel(unwrap_terminal(excerpt)):
+            streams.setdefault(line.labels, []).append(line)
+        for labels, lines in streams.items():
+            stream = Stream(budget, (name, *labels), rank=lines[0].rank, pid=lines[0].pid)
+            # Prefixes may have been added after the terminal wrapped the lines.
+            texts = [line.text for line in lines]
+            _read_stream(stream, mend_frames(unwrap_terminal(texts)))
+            for dump in stream.dumps:
+                if dump.rank is None and ranks_in_name and not labels:
+                    dump.rank = int(ranks_in_name[-1])
+                yield dump
+
+
+def _read_stream(stream: Stream, lines: list[str]) -> None:
+    log, readers = LogReader(stream), [reader(stream) for reader in _READERS]
+    active: Reader | None = None
+    unclaimed = 0
+    for line in lines:
+        line = line.rstrip().rstrip("`") if "```" not in line[:8] else line
+        log.read(line)
+        if active and active.read(line):
+            unclaimed = 0
+            continue
+        claimant = next((reader for reader in readers if reader is not active and reader.read(line)), None)
+        unclaimed = 0 if claimant else unclaimed + 1
+        if claimant or unclaimed > _LONGEST_INTERRUPTION or line.lstrip().startswith("```"):
+            if active:
+                active.pause()
+            active = claimant
+        if not claimant and (heading := _RANK_HEADING.match(line)):
+            stream.heading_rank = int(heading[1])
+    for reader in readers:
+        reader.finish()
