@@ -64,7 +64,7 @@ def _uses(
 ) -> tuple[list[LockUse], list[LockUse]]:
     """The locks that it holds, innermost first, and those that it is entering."""
     frames = thread.python or ()
-    is_blocked = thread.syscall.name == "futex" if thread.syscall else thread.state == "sleeping"
+    is_blocked = thread.syscall.name == "futex" if thread.syscall else not thread.holds_gil
     asker = 1 if frames and _is_threading(frames[0], "__enter__") else 0
     holds: list[LockUse] = []
     entering: list[LockUse] = []

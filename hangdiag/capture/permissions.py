@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -119,6 +120,10 @@ def _obstacle(pid: int, status: dict[str, str], scope: int) -> tuple[str, str] |
 def _has_exited(pid: int) -> bool:
     try:
         process = psutil.Process(pid)
-        return process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) and process.num_threads() <= 1
+        if process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD) and process.num_threads() <= 1:
+            return True
+        return proc.available() and bool(int(proc.status(pid)["ShdPnd"], 16) >> (signal.SIGKILL - 1) & 1)
+    except OSError:
+        return True
     except psutil.Error as error:
         return isinstance(error, psutil.NoSuchProcess)

@@ -26,6 +26,13 @@ def helper_pid() -> int | None:
     return _worker.pid if _worker else None
 
 
+def release() -> None:
+    """End the worker until it is next needed, so that it is not there when the job's tree is ended."""
+    with _lock:
+        if _worker:
+            _worker.close()
+
+
 def open_for_reading(path: str) -> int:
     """For files such as `mem`, whose permission is checked only when they are opened."""
     try:

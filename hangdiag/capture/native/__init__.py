@@ -3,9 +3,9 @@
 import contextlib
 import math
 import os
+import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, Process, ProcessId, Snapshot, Thread
 
 _MOST_WORKERS = 8
+_CLEAN_UP_S = 4.0
 # A collector that hangs leaves the next one this much of the remaining time.
 _RESERVE = 0.2
 
@@ -76,10 +77,14 @@ def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: 
             collector.close()
 
     count = min(math.ceil(len(pids) / kind.processes_per_worker), os.cpu_count() or 1, _MOST_WORKERS)
-    with ThreadPoolExecutor(count) as pool:
-        for _ in range(count):
-            pool.submit(work)
-    return outcomes
+    # Daemons, because reading a process's memory blocks while one of its threads is stuck holding its memory map.
+    lanes = [threading.Thread(target=work, name=kind.name, daemon=True) for _ in range(count)]
+    for lane in lanes:
+        lane.start()
+    for lane in lanes:
+        lane.join(deadline + _CLEAN_UP_S - time.monotonic())
+    late = Failure("timed-out", "the kernel did not answer for this process")
+    return {pid: outcomes.get(pid) or gap_for(kind.name, pid, late) for pid in pids}
 
 
 def _order(choice: str) -> list[type[Collector]]:
