@@ -19,6 +19,7 @@ from hangdiag.capture.workers.channel import Failure
 _RAX, _ORIG_RAX, _RIP, _RSP = 10, 15, 16, 19
 _ARGUMENTS = (14, 13, 12)  # rdi, rsi, rdx
 _RED_ZONE = 128
+_CALL_WAIT_S = 10.0
 
 
 def can_borrow() -> bool:
@@ -26,8 +27,8 @@ def can_borrow() -> bool:
 
 
 class Borrowed:
-    def __init__(self, pid: int, tid: int, registers: list[int], deadline: float) -> None:
-        self._pid, self._tid, self._registers, self._deadline = pid, tid, registers, deadline
+    def __init__(self, pid: int, tid: int, registers: list[int]) -> None:
+        self._pid, self._tid, self._registers = pid, tid, registers
         self._free = registers[_RSP] - _RED_ZONE
 
     def push(self, data: bytes) -> int:
@@ -36,7 +37,8 @@ class Borrowed:
         self._write(self._free, data)
         return self._free
 
-    def call(self, function: int, *arguments: int) -> int:
+    def call(self, function: int, *arguments: int, seconds: float = _CALL_WAIT_S) -> int:
+        deadline = time.monotonic() + seconds
         # The function returns to address 0, and the fault hands the thread back to us.
         self._write(sp := (self._free & ~15) - 8, bytes(8))
         registers = list(self._registers)
@@ -47,7 +49,7 @@ class Borrowed:
         ptrace.set_registers(self._tid, registers)
         arrived = 0
         while arrived != signal.SIGSEGV:
-            arrived = ptrace.run_until_signal(self._tid, arrived, self._deadline - time.monotonic())
+            arrived = ptrace.run_until_signal(self._tid, arrived, deadline - time.monotonic())
         registers = ptrace.registers(self._tid)
         if registers[_RIP]:
             raise Failure("failed", "a call in the process crashed, and was abandoned")
@@ -59,7 +61,7 @@ class Borrowed:
 
 
 def borrow(
-    pid: int, tids: Iterable[int], work: Callable[[Borrowed], object], *, tolerant_tids: Collection[int], seconds: float
+    pid: int, tids: Iterable[int], work: Callable[[Borrowed], object], *, tolerant_tids: Collection[int]
 ) -> None:
     """Uses the first of the threads that will not notice, or is tolerant of it. Raises Failure or OSError."""
 
@@ -71,11 +73,14 @@ def borrow(
             saved = ptrace.registers(tid)
             if arriving or saved[_ORIG_RAX] >> 63:
                 raise Failure("skipped", "the thread woke up")
-            vectors = ptrace.registers(tid, ptrace.X86_VECTOR_REGISTERS)
             try:
-                work(Borrowed(pid, tid, saved, time.monotonic() + seconds))
+                vectors = ptrace.registers(tid, kind := ptrace.X86_XSAVE_REGISTERS)
+            except OSError:  # A processor without XSAVE.
+                vectors = ptrace.registers(tid, kind := ptrace.X86_FXSAVE_REGISTERS)
+            try:
+                work(Borrowed(pid, tid, saved))
             finally:
-                ptrace.set_registers(tid, vectors, ptrace.X86_VECTOR_REGISTERS)
+                ptrace.set_registers(tid, vectors, kind)
                 ptrace.set_registers(tid, saved)
 
     ptrace.as_tracer(run)

@@ -9,7 +9,6 @@ from hangdiag.capture.workers import proc
 from hangdiag.capture.workers.channel import Failure
 
 _PR_SET_PTRACER = 0x59616D61
-_CALL_WAIT_S = 2.0
 
 
 def admit_collectors(pid: int) -> None:
@@ -22,5 +21,4 @@ def admit_collectors(pid: int) -> None:
                 proc.tids(pid),
                 lambda thread: thread.call(prctl, _PR_SET_PTRACER, os.getpid()),
                 tolerant_tids=proc.tids(pid),
-                seconds=_CALL_WAIT_S,
             )

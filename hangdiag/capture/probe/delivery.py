@@ -53,11 +53,12 @@ class Courier:
 
             def work(thread: Borrowed) -> None:
                 text = thread.push(code.encode() + b"\0")
-                state = thread.call(ensure)
+                state = thread.call(ensure, seconds=deadline - time.monotonic())
+                # With the GIL taken, giving up at the deadline would hang the process.
                 thread.call(run, text, 0)
                 thread.call(release, state)
 
-            borrow(pid, tids, work, tolerant_tids=tolerant, seconds=deadline - time.monotonic())
+            borrow(pid, tids, work, tolerant_tids=tolerant)
         else:
             self._lldb = self._lldb or lldb_worker("lldb_probe", sudo=self._sudo)
             self._lldb.ask_attached("run", pid, _FUNCTIONS, code, tids, tolerant, self._ending, deadline=deadline)

@@ -1,0 +1,66 @@
+"""Reports get uploaded: no secret may reach a file or the output."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.capture.support import wait_until_asleep
+from tests.support import DEADLINE_S, HANGDIAG, run_under_hangdiag, started, write_program
+
+# Every secret starts with this. Those that the source would show are there under a telling name, or in a URL.
+MARK = "s3cr3t"
+PROGRAM = """
+    import os, queue, subprocess, sys, threading
+    lock, jobs = threading.Lock(), queue.Queue()
+    SIGNING = os.environ["PLAIN_NAME"] + "-global"
+
+    def connect(url, password=None):
+        plain, options, items = url[::-1][::-1], {"a": SIGNING}, [SIGNING.encode()]
+        jobs.put(SIGNING)
+        with lock:
+            print("ready", flush=True)
+            with lock:
+                pass
+
+    name = "fetch https://ann:s3cr3t-thread@example.invalid/"
+    threading.Thread(target=threading.Event().wait, name=name, daemon=True).start()
+    child = subprocess.Popen(["sh", "-c", "API_TOKEN=s3cr3t-shell; read line", "--password", "s3cr3t-child"])
+    connect("https://ann:s3cr3t-source@example.invalid/?sig=s3cr3t-query", password="s3cr3t-keyword")
+"""
+ARGUMENTS = ["--api-key", "s3cr3t-flag", "--token=s3cr3t-joined", "postgres://ann:s3cr3t-url@db.invalid/app"]
+ENVIRONMENT = {"PLAIN_NAME": "s3cr3t-plain", "AWS_SECRET_ACCESS_KEY": "s3cr3t-aws"}
+
+
+def assert_clean(folder, *outputs):
+    files = {path.name: path.read_text() for path in folder.iterdir()}
+    assert {"report.json", "report.html", "report.md", "junit.xml"} <= set(files)
+    assert "connect" in files["report.json"]
+    for name, text in [*files.items(), *enumerate(outputs)]:
+        assert MARK not in text, f"{name}: ...{text[max(text.find(MARK) - 80, 0) :][:120]}"
+
+
+@pytest.mark.parametrize("no_procfs", ["", "1"], ids=["memory", "py-spy"])
+def test_run(tmp_path, request, no_procfs):
+    if no_procfs:
+        request.getfixturevalue("siblings_may_trace")
+    summary = tmp_path / "summary.md"
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary), "HANGDIAG_NO_PROCFS": no_procfs}
+    command = [sys.executable, write_program(tmp_path, PROGRAM), *ARGUMENTS]
+    options = ("--stall", 2, "--on-stall", "kill", "--native-all")
+
+    outcome = run_under_hangdiag(command, tmp_path, *options, env=ENVIRONMENT | github)
+
+    assert_clean(tmp_path / "report", outcome.stdout, outcome.stderr, summary.read_text())
+
+
+def test_attach_to_a_program_given_on_the_command_line(tmp_path, siblings_may_trace):
+    command = [sys.executable, "-c", write_program(tmp_path, PROGRAM).read_text(), *ARGUMENTS]
+    with started(command, env=os.environ | ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+        target.stdout.readline()
+        wait_until_asleep(target.pid, threads=2)
+        attach = [*HANGDIAG, "attach", str(target.pid)]
+        result = subprocess.run(attach, cwd=tmp_path, capture_output=True, text=True, timeout=DEADLINE_S)
+
+    assert_clean(tmp_path / "hangdiag-report", result.stdout, result.stderr)
