@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hangdiag.model import Message, Process, ProcessId, RunningTest, Snapshot, Thread
 from hangdiag.traces.dumps import Dump, Stack, kept
+from hangdiag.traces.exceptions import is_error
 from hangdiag.traces.identity import Subject, subjects
 from hangdiag.traces.merging import merged_stacks
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 def assemble(dumps: Iterable[Dump]) -> Snapshot | None:
     """None when the dumps hold no stack and no clue."""
     found = subjects(dump for dump in dumps if dump.messages or any(map(_is_shown, dump.stacks)))
+    found = [subject for subject in found if not _only_failed(subject)] or found
     if not found:
         return None
     ids = _process_ids(found)
@@ -39,6 +41,13 @@ def assemble(dumps: Iterable[Dump]) -> Snapshot | None:
 
 def _is_shown(stack: Stack) -> bool:
     return not stack.is_empty or stack.task is not None
+
+
+def _only_failed(subject: Subject) -> bool:
+    """Logs are full of errors that were handled, or that only report another process's. They show no wait."""
+    if subject.rank is not None or subject.is_child or any(dump.messages for dump in subject.dumps):
+        return False
+    return all(is_error(stack) for dump in subject.dumps for stack in dump.stacks)
 
 
 def _process_ids(found: list[Subject]) -> dict[Subject, ProcessId]:

@@ -114,6 +114,7 @@ class Dump:
     lists_all_threads: bool = False
     stream: tuple[str, ...] = ()  # The file, then the labels in front of its lines.
     pid: int | None = None
+    labelled_pid: int | None = None
     parent_pid: int | None = None
     rank: int | None = None
     world_size: int | None = None

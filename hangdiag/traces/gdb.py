@@ -142,7 +142,7 @@ class GdbReader(DebuggerReader):
         elif wanted and text:
             stack.set_source(text, inner=False)
         else:
-            self._py_bt = self._py_bt if text or not stack.python else None
+            self._wants_source = wanted
             return False
         return True
 

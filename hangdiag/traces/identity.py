@@ -29,6 +29,8 @@ def subjects(dumps: Iterable[Dump]) -> list[Subject]:
     for dump in dumps:
         main = next((stack for stack in dump.stacks if stack.seems_main()), None)
         dump.pid = dump.pid or (main.tid if main and dump.platform != "darwin" else None)
+        # Children write to their parent's output, and so get its label.
+        dump.pid = dump.pid or (None if _is_child(dump, main) else dump.labelled_pid)
         keys = list(_keys(dump, main))
         candidates = ((key[0], known.get(key)) for key in keys)
         subject = next((each for kind, each in candidates if each and _is_same(each, dump, main, kind)), None)

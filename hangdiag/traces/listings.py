@@ -82,6 +82,6 @@ class ListingReader(Reader):
         identity = tid or ident or name
         if self._dump is None or self._dump.tool != tool or pid or identity in self._seen:
             self._dump, self._seen = self.new_dump(tool, lists_all_threads=True), set()
-            self._dump.pid = pid or self._dump.pid
+            self._dump.pid = pid
         self._seen.add(identity or object())
         self._stack = self.new_stack(self._dump, stack)

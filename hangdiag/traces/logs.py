@@ -100,7 +100,7 @@ _ANY_CLUE = re.compile("|".join(re.escape(clue.words) for clue in CLUES))
 _RANK = re.compile(r"\[rank(\d{1,7})\]|\[(?:PG (?:ID )?0 [^]]{0,80})?Rank (\d{1,7})\]")
 _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\d{1,9})")
 _OPERATION_WORDS = re.compile(r"^(all)(reduce|gather|toall)")
-_RECORDED_FRAME = re.compile(r"#(\d{1,7}) ([\w<>.]{1,200}) from (\S{1,1000}):(\d{1,9})$")
+RECORDED_FRAME = re.compile(r"[\w./-]{0,100}#(\d{1,7}) ([\w<>.]{1,200}) from (\S{1,1000}):(\d{1,9})$")
 
 
 class LogReader(Reader):
@@ -156,7 +156,7 @@ class RecordedStackReader(Reader):
         self._stack: Stack | None = None
 
     def read(self, line: str) -> bool:
-        frame = _RECORDED_FRAME.match(line.strip())
+        frame = RECORDED_FRAME.match(line.strip())
         if not frame:
             return False
         if self._stack is None or frame[1] == "0":

@@ -48,7 +48,7 @@ class Reader(ABC):
     def new_dump(self, tool: str, *, lists_all_threads: bool = False) -> Dump:
         stream = self.stream
         rank = stream.heading_rank if stream.rank is None else stream.rank
-        dump = Dump(tool, lists_all_threads=lists_all_threads, stream=stream.key, rank=rank, pid=stream.pid)
+        dump = Dump(tool, lists_all_threads=lists_all_threads, stream=stream.key, rank=rank, labelled_pid=stream.pid)
         stream.heading_rank = None
         stream.dumps.append(dump)
         return dump

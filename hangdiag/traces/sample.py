@@ -94,8 +94,14 @@ class SampleReader(Reader):
         # spindump lists every process on the machine, after the one that it was asked about.
         is_other = self._process is not None and self._process["pid"] != process["pid"]
         self._skipping = is_other and process[0].startswith("Process") and "python" not in process["name"].lower()
-        if not self._skipping:
-            self._process, self._dump = process, None
+        if self._skipping:
+            return
+        # spindump opens with a summary of the main thread, which the full listing then replaces.
+        if self._dump and [stack.label for stack in self._dump.stacks] == ["heaviest"]:
+            self._dump.pid, self._dump.name = int(process["pid"]), process["name"]
+        else:
+            self._dump = None
+        self._process = process
 
     def _start_thread(self, stack: Stack, count: int = 0) -> None:
         self.pause()
@@ -115,21 +121,27 @@ class SampleReader(Reader):
             self._start_thread(Stack())
         path = self._path
         path[0].count = path[0].count or node.count
-        depth = len(path) - 1
-        is_flat = path[depth].column == node.column
-        while path[depth].column >= node.column and not is_flat:
-            depth -= 1
-        if is_flat and path[depth - 1].column < node.column and _has_room(path[depth - 1], node):
-            depth -= 1
-        # Pasted text often loses its indentation. The counts then say which frame can be the caller.
-        while depth and not _has_room(path[depth], node):
-            depth -= 1
+        depth = _caller_depth(path, node)
         del path[depth + 1 :]
         caller = path[depth]
         caller.in_children += node.count
         if caller.heaviest is None or node.count > caller.heaviest.count:
             caller.heaviest = node
         path.append(node)
+
+
+def _caller_depth(path: list[_Node], node: _Node) -> int:
+    depth = len(path) - 1
+    if depth > 0 and path[depth].column == node.column == path[1].column:
+        # Pasted text often loses its indentation. The counts then say which frame can be the caller.
+        above = range(depth - 1, max(depth - 200, 0), -1) if node.count != path[depth].count else ()
+        depth = next((each for each in above if _has_room(path[each], node)), depth)
+    else:
+        while path[depth].column >= node.column:
+            depth -= 1
+    while depth and not _has_room(path[depth], node):
+        depth -= 1
+    return depth
 
 
 def _has_room(caller: _Node, node: _Node) -> bool:

@@ -8,7 +8,7 @@ from hangdiag.traces.annotated import NotebookReader, PytestReader
 from hangdiag.traces.asyncio_tools import AsyncioReader
 from hangdiag.traces.cleaning.excerpts import excerpts
 from hangdiag.traces.cleaning.prefixes import Line, peel
-from hangdiag.traces.cleaning.wrapping import mend_frames, unwrap_terminal
+from hangdiag.traces.cleaning.wrapping import unwrap_terminal, unwrap_words
 from hangdiag.traces.dumps import Dump
 from hangdiag.traces.eustack import EuStackReader
 from hangdiag.traces.faulthandler import FaulthandlerReader
@@ -17,7 +17,7 @@ from hangdiag.traces.kernel import KernelReader
 from hangdiag.traces.limits import Budget
 from hangdiag.traces.listings import ListingReader
 from hangdiag.traces.lldb import LldbReader
-from hangdiag.traces.logs import CLUES, LogReader, RecordedStackReader
+from hangdiag.traces.logs import CLUES, RECORDED_FRAME, LogReader, RecordedStackReader
 from hangdiag.traces.pyspy import PySpyJsonReader, PySpyReader
 from hangdiag.traces.reader import Reader, Stream
 from hangdiag.traces.sample import SampleReader
@@ -49,18 +49,27 @@ def read_dumps(text: TextIO, name: str, budget: Budget) -> Iterator[Dump]:
     ranks_in_name = _RANK_IN_NAME.findall(name)
     for excerpt in excerpts(text, [clue.words for clue in CLUES]):
         budget.count_lines(len(excerpt))
-        streams: dict[tuple[str, ...], list[Line]] = {}
-        for line in peel(unwrap_terminal(excerpt)):
-            streams.setdefault(line.labels, []).append(line)
-        for labels, lines in streams.items():
+        for labels, lines in _by_labels(peel(unwrap_terminal(excerpt))).items():
             stream = Stream(budget, (name, *labels), rank=lines[0].rank, pid=lines[0].pid)
             # Prefixes may have been added after the terminal wrapped the lines.
             texts = [line.text for line in lines]
-            _read_stream(stream, mend_frames(unwrap_terminal(texts)))
+            _read_stream(stream, unwrap_words(unwrap_terminal(texts)))
             for dump in stream.dumps:
                 if dump.rank is None and ranks_in_name and not labels:
                     dump.rank = int(ranks_in_name[-1])
                 yield dump
+
+
+def _by_labels(lines: list[Line]) -> dict[tuple[str, ...], list[Line]]:
+    streams: dict[tuple[str, ...], list[Line]] = {}
+    labels: tuple[str, ...] = ()
+    for line in lines:
+        # PyTorch labels only the first line of the message that holds Flight Recorder's stack.
+        text = line.text.strip()
+        if line.rank is not None or (text and not RECORDED_FRAME.match(text)):
+            labels = line.labels
+        streams.setdefault(labels, []).append(line)
+    return streams
 
 
 def _read_stream(stream: Stream, lines: list[str]) -> None:

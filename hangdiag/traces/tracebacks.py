@@ -11,7 +11,9 @@ from hangdiag.traces.exceptions import CHAIN_MARKS, exception_name, join_chain, 
 from hangdiag.traces.reader import Reader, Stream, file_line, frame_of, has_source, indent, is_pointer
 
 _HEADER = re.compile(r"(?:[\w ]{0,40} )?(?:[Tt]raceback|Stack) \(most recent call last\):?$")
-_ELSEWHERE = re.compile(r".{0,100}\b(?:created|allocated) at:? \(most recent call last\)")
+_ELSEWHERE = re.compile(r".{0,100}\b(?:created|allocated) at:? \(most recent call last\)|Call stack:$")
+_AFTERMATH = re.compile(r"(?:\^C)*(?:Exception ignored (?:in|on|while)|Error in atexit)")
+_THREAD_HEADING = re.compile(r"[-=#*~ ]{0,100}(?:Main ?)?Thread\b[^.]{0,100}$")
 _THREAD = re.compile(r"Exception in thread (.{1,200}):$")
 _PROCESS = re.compile(r"Process ([A-Za-z_<][^:]{0,100}(?::\d+)*):$")
 _MOST_AT_ONCE = 64
@@ -51,7 +53,13 @@ class TracebackReader(Reader):
             self._thread_names.append(thread[1])
         elif process := _PROCESS.match(text):
             self._process_names.append(process[1])
-        elif "most recent" in text and _ELSEWHERE.match(text):
+        elif _AFTERMATH.match(text):
+            # What a process prints as it exits belongs to the traceback that ended it.
+            last = self._last
+            self._is_chained = bool(last and last.touched > self._clock - 10 and not last.stack.name and not self._open)
+        elif _THREAD_HEADING.match(text) and not indent(line) and not any(each.has_header for each in self._open):
+            self.pause()
+        elif ("most recent" in text or text == "Call stack:") and _ELSEWHERE.match(text):
             self.pause()
             self._open.append(_Open(None, Stack()))
         else:
@@ -76,6 +84,8 @@ class TracebackReader(Reader):
         return started
 
     def _add(self, frame: Frame, frame_indent: int) -> None:
+        if _starts_thread(frame) and frame.name == "_bootstrap" and all(each.stack.python for each in self._open):
+            self.pause()
         if not self._open:
             self._start(has_header=False)
         owner = self._open[0] if len(self._open) == 1 else max(self._open, key=lambda each: _claim(each, frame))

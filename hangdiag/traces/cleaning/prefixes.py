@@ -35,7 +35,7 @@ _LABELS = (
     rf"{_HOST} {{1,40}}\|(?= |$)",  # docker compose
     r"\[pod/[\w./-]{1,300}\]",
     r"(?P<number>\d{1,9}:(?= |$)|\[\d{1,9}\])",  # srun --label, or a line number
-    r"(?:[a-z][a-z_.-]{0,40}\d[\w.-]{0,60}|\d{1,3}(?:\.\d{1,3}){3}):(?= {1,9}\S)(?<!\.py:)",  # pdsh
+    r"(?:[a-z][a-z_.-]{0,40}\d[a-z\d_.-]{0,60}|\d{1,3}(?:\.\d{1,3}){3}):(?= |$)",  # pdsh
 )
 _PREFIX = re.compile(rf" {{0,40}}(?:(?P<label>{'|'.join(_LABELS)})|{'|'.join(_NOISE)}) ?")
 _OWN_LEAD = re.compile(r"[\s~+*│]*|\s*(?:[\w.]{1,200}|╭─+|[\w ]{1,40}) +|\s*\[Switching to .*|\s*\*? *\d+ +|.*[(\[]")
@@ -114,6 +114,7 @@ def _peel_unknown(lines: list[Line]) -> None:
         if learnt and (match := learnt.match(line.text)):
             line.text = line.text[match.end() :]
             _take_labels(line, match[0])
+            _peel_known(line)
         elif index in cuts:
             lead, line.text = line.text[: cuts[index]], line.text[cuts[index] :]
             _take_labels(line, lead, is_label=False)

@@ -8,6 +8,8 @@ _FRAMES = (
     rf"(?:\* )?frame {_NUMBER}: ",
     r"#\d{1,7} +(?:0x[0-9a-f]{6}|[\w:~]{1,200} \((?:\)|\w{1,60}=))",
     r"[└├]── ",
+    r"(?<=    )[\w.<>]{1,200} \([^\s()]{1,500}\.py:\d{1,9}\)$",
+    r"(?<![\w.])\d{1,19} +0x[0-9a-f]{9,16}   ",
 )
 _HEADINGS = (
     r"Traceback (?:\(most recent call|for thread \d)",
@@ -30,5 +32,5 @@ RECORD = re.compile(rf"(?P<frame>{'|'.join(_FRAMES)})|{'|'.join(_HEADINGS)}")
 PLAIN_RECORD = re.compile(
     rf"{_NUMBER} +\S|[\w.<>]{{1,200}} \(\S{{1,500}}\)$|[ +!:|*]*\d{{1,9}} +\S.{{0,300}}? \((?:in |\S{{1,200}} \+ \d)"
     r"|\[rank\d|\d{1,19} +0x[0-9a-f]{6}|```|(?:\^C)?[\w.]{0,200}(?:Error|Interrupt|Exception)(?::|$)|[~+=_-]{8,200} \w"
-    r"|(?:During handling of|The above exception)|Process \S{1,100}:$|\S{1,500}\.py:\d{1,9}:"
+    r"|(?:During handling of|The above exception)|Process \S{1,100}:$|(?:File )?\S{1,500}\.py:\d{1,9}[:,]"
 )

@@ -10,9 +10,17 @@ from hangdiag.traces.cleaning.records import PLAIN_RECORD, RECORD
 _NARROWEST = 40
 _USUAL_WIDTHS = (72, 79, 80, 100, 120, 132, 160)
 _MOST_PIECES = 60
-_FILE_START = re.compile(r'(?:\(\w+\) )?File(?:$| ")')
-_WHOLE_FRAME = re.compile(r'(?:\(\w+\) )?File "[^"]*", (?:line [^ ]+ )?in \S')
 _LOG_START = re.compile(r"\[[EWIF]\d{0,4} ")
+_ENDED_ROW = re.compile(r" 0x[0-9a-f]{12} $")  # Every row of `asyncio ps` has the same length.
+_WHOLE_FRAME = re.compile(r'File "[^"]{0,1000}", (?:line [^ ]{1,10} )?in \S')
+# Lines that show by themselves whether they are whole: how each starts, and what it must then match.
+_SELF_EVIDENT = (
+    (re.compile(r"\(C\) File(?:$| )"), re.compile(r".*[^d]\)$")),
+    (re.compile(r'(?:\(Python\) )?File(?:$| ")'), re.compile(rf"(?:\(Python\) )?{_WHOLE_FRAME.pattern}")),
+    (re.compile(r"\d{1,19} +0x[0-9a-f]{9,16}   "), re.compile(r"\d+ +0x\w+ .* 0x(?:0|[0-9a-f]{9,16})$")),
+    (re.compile(r"[\w.<>]{1,200} \([^\s()]{1,500}$"), re.compile(r".*\)$")),
+    (re.compile(r'"\w{1,20}": "'), re.compile(r'"\w+": ".*",$')),
+)
 
 
 def unwrap_terminal(lines: list[str]) -> list[str]:
@@ -23,32 +31,35 @@ def unwrap_terminal(lines: list[str]) -> list[str]:
     joined: list[str] = []
     last, pieces = "", 0
     for line in lines:
-        # A space in the last column is lost when trailing spaces are trimmed.
-        is_full = len(last) == width or (len(last) == width - 1 and _is_unfinished(joined[-1]))
-        if is_full and pieces < _MOST_PIECES and _goes_on(joined[-1], line):
-            joined[-1] += line if len(last) == width else f" {line}"
-            pieces += 1
-        else:
+        # Spaces in the last columns are lost when trailing spaces are trimmed.
+        is_full = len(last) == width or (0 < width - len(last) <= 2 and _is_trimmed(joined[-1]))
+        rest = _rest(joined[-1], line) if is_full and pieces < _MOST_PIECES else None
+        if rest is None:
             joined.append(line)
             pieces = 0
+        else:
+            lost_space = len(last) < width or last.endswith((" in", '",', ", line")) or re.match(r"in \S", rest)
+            joined[-1] += f" {rest.lstrip()}" if lost_space and not last.endswith(" ") else rest
+            pieces += 1
         last = line
     return joined
 
 
-def mend_frames(lines: list[str]) -> list[str]:
-    """Word wrapping leaves no common width, but a `File` line shows by itself when it is not whole."""
+def unwrap_words(lines: list[str]) -> list[str]:
+    """Word wrapping leaves no common width, so only the lines that are plainly not whole can be mended."""
     mended: list[str] = []
     index = 0
     while index < len(lines):
         line, used = lines[index], 1
-        if _FILE_START.match(line.lstrip()) and not _WHOLE_FRAME.match(line.lstrip()):
-            whole = line
+        if _is_partial(line.strip()):
+            whole = line.rstrip()
             for count, piece in enumerate(lines[index + 1 : index + 5], 2):
-                if _opens_record(piece):
+                if RECORD.match(piece.lstrip()):
                     break
-                whole = whole.rstrip() + ("" if whole.count('"') == 1 else " ") + piece.lstrip()
-                if _WHOLE_FRAME.match(whole.lstrip()):
-                    line, used = whole, count
+                is_inside_path = whole.count('"') % 2 or re.search(r"\(\S*$", whole[-500:])
+                whole += ("" if is_inside_path else "  " if whole[:1].isdigit() else " ") + piece.strip()
+                if not _is_partial(whole.strip()):
+                    line, used = (whole, count) if _is_self_evident(whole.strip()) else (line, used)
                     break
         mended.append(line)
         index += used
@@ -60,35 +71,55 @@ def _width(lines: list[str]) -> int | None:
     lengths = Counter(len(line) for line in lines if len(line) >= _NARROWEST)
     if not lengths:
         return None
-    width = 0
-    for line in sorted(lines, key=len, reverse=True)[:2000]:
-        if len(line) >= _NARROWEST and _opens_record(line):
-            width = len(line)
-            break
+    longest_first = sorted(lines, key=len, reverse=True)[:2000]
+    width = next((len(line) for line in longest_first if len(line) >= _NARROWEST and _opens_record(line)), 0)
     # Only source lines, or the middles of long lines, may have been long enough to reach the edge.
-    usual = (each for each in _USUAL_WIDTHS if each >= width and lengths[each] and each == max(lengths))
-    width = next(usual, width)
-    if not width:
+    width = max(lengths) if max(lengths) in _USUAL_WIDTHS else width
+    broken = {line for line, after in pairwise(lines) if len(line) == width and _rest(line, after) is not None}
+    is_common = width in _USUAL_WIDTHS or len({line for line in lines if len(line) == width}) > 1
+    is_wrapped = any(is_common or _is_unfinished(line) for line in broken)
+    return width if width and is_wrapped else None
+
+
+def _rest(line: str, after: str) -> str | None:
+    """The text with which `after` continues the line, if it can."""
+    length = prefix_length(after)
+    if _outline(line) == _outline(after) or (length and _outline(line, length) == _outline(after, length)):
+        # Both bear a prefix. If it is only the first of the line's own, it was added after the wrapping.
+        if not 0 < length < prefix_length(line):
+            return None
+        after = after[length:]
+    if _is_unfinished(line):
+        return None if RECORD.match(after.lstrip()) or not after else after
+    if not after.strip() or line.endswith("  ") or _ENDED_ROW.search(line[-20:]) or _opens_record(after):
         return None
-    broken = [line for line, after in pairwise(lines) if len(line) == width and _goes_on(line, after)]
-    is_wrapped = len(set(broken)) > 1 or any(width in _USUAL_WIDTHS or _is_unfinished(line) for line in broken)
-    return width if is_wrapped else None
-
-
-def _goes_on(line: str, after: str) -> bool:
-    if not after.strip() or _opens_record(after):
-        return False
-    if (length := prefix_length(after)) and length == prefix_length(line):
-        return False
     # The source under a frame is indented.
-    return not (after.startswith("    ") and _WHOLE_FRAME.search(line[:2000]))
+    return None if after.startswith("    ") and _WHOLE_FRAME.search(line[:2000]) else after
+
+
+def _outline(line: str, length: int = 5) -> str | object:
+    start = line[:length]
+    return re.sub(r"\d", "0", start) if start.strip() else object()
 
 
 def _opens_record(line: str) -> bool:
     text = line[prefix_length(line) :].strip()
-    return bool(RECORD.search(text, 0, 200) or PLAIN_RECORD.match(text) or _LOG_START.match(text))
+    return bool(RECORD.search(text, 0, 200) or PLAIN_RECORD.match(text) or _LOG_START.match(text) or _is_partial(text))
 
 
 def _is_unfinished(line: str) -> bool:
     text = line[prefix_length(line) :].strip()
-    return text.count("(") > text.count(")") or bool(_FILE_START.match(text) and not _WHOLE_FRAME.match(text))
+    is_open = text.count("(") > text.count(")")
+    return _is_partial(text) or (is_open and bool(RECORD.match(text) or _LOG_START.match(text) or text[0].isdigit()))
+
+
+def _is_trimmed(line: str) -> bool:
+    return _is_unfinished(line) or bool(_LOG_START.match(line, prefix_length(line)))
+
+
+def _is_partial(text: str) -> bool:
+    return any(start.match(text) and not whole.match(text) for start, whole in _SELF_EVIDENT)
+
+
+def _is_self_evident(text: str) -> bool:
+    return any(start.match(text) for start, _ in _SELF_EVIDENT) or bool(PLAIN_RECORD.match(text))
