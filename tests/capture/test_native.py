@@ -22,7 +22,7 @@ from tests.capture.support import (
     snapshot_of,
     wait_until_asleep,
 )
-from tests.support import DEADLINE_S, need_program, started, wait_until
+from tests.support import DEADLINE_S, ROOT, need_program, need_python, started, wait_until
 
 WAITERS = """
     #include <pthread.h>
@@ -242,3 +242,9 @@ def test_many_processes_at_once(tmp_path):
         any("sleep" in name or "select" in name for name in functions(p.threads[0].native)) for p in snapshot.processes
     ]
     assert sleeps == [False] + [True] * 20
+
+
+def test_the_lldb_workers_load_on_apples_python():
+    modules = ", ".join(f"hangdiag.capture.workers.{name}" for name in ("server", "lldb_stacks", "lldb_probe"))
+
+    subprocess.run([need_python("3.9"), "-SBc", f"import {modules}"], cwd=ROOT, check=True)

@@ -44,7 +44,7 @@ def add_native_stacks(
     gaps = {pid: [] if is_still_there(wanted[pid]) else [gap_for("native", pid, gone)] for pid in wanted}
     order = _order(collector)
     for kind in order:
-        pids = [pid for pid in wanted if pid not in found and not any(gap.reason == "exited" for gap in gaps[pid])]
+        pids = [pid for pid in wanted if pid not in found and not any(map(_is_final, gaps[pid]))]
         reserve = 0 if kind is order[-1] else _RESERVE * (deadline - time.monotonic())
         for pid, outcome in collect(kind, pids, Terms(ending, sudo), deadline - reserve).items():
             if isinstance(outcome, Gap):
@@ -98,6 +98,11 @@ def _order(choice: str) -> list[type[Collector]]:
     return [Lldb if choice == "lldb" else Pystack, Elfutils]
 
 
+def _is_final(gap: Gap) -> bool:
+    """hangdiag's children have no right that hangdiag lacks."""
+    return gap.reason == "exited" or (gap.reason == "denied" and gap.source == Elfutils.name)
+
+
 def _stacks_of_one_process(collector: Collector, pid: int, deadline: float) -> Stacks:
     if time.monotonic() >= deadline:
         raise Failure("timed-out", "the time for this capture had run out")
@@ -113,7 +118,7 @@ def _same_program(pid: int) -> Iterator[None]:
     """Debuggers report success, with nonsense, for a process that dies or execs under them."""
 
     def identity() -> object:
-        return proc.available() and (proc.start_ticks(pid), proc.text(pid, "auxv"))
+        return proc.available() and (proc.start_ticks(pid), proc.stack_start(pid))
 
     before = identity()
     yield

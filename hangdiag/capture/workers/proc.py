@@ -35,7 +35,16 @@ def tids(pid: int) -> list[int]:
 
 def start_ticks(pid: int) -> str:
     """Tells a process from a later one with its pid."""
-    return text(pid, "stat").rpartition(")")[2].split()[19]
+    return _stat_field(pid, 22)
+
+
+def stack_start(pid: int) -> str:
+    """Changes at an exec, and when the process dies."""
+    return _stat_field(pid, 28)
+
+
+def _stat_field(pid: int, number: int) -> str:
+    return text(pid, "stat").rpartition(")")[2].split()[number - 3]
 
 
 def mappings(pid: int) -> list[Mapping]:
