@@ -32,7 +32,6 @@ _HEARTBEAT_S = 1.0
 
 class _Phase(NamedTuple):
     test: RunningTest
-    tid: int
     began: float
 
 
@@ -57,6 +56,7 @@ class _PytestWatcher:
         self._settings = Settings()
         self._phase: _Phase | None = None  # None while pytest is expected to wait.
         self._limits: dict[str, Any] = {}  # The running test's marker.
+        self._terms: tuple[float, int] | None = None  # The stall limit, and the thread that runs the tests.
         self._deadline = math.inf
         self._results: ResultsSoFar | None = None
         self._verdict_file: str | None = None
@@ -94,7 +94,6 @@ class _PytestWatcher:
         if kind == "settings":
             values = fields["values"]
             self._settings = Settings(signatures=load_signatures(values.pop("rules", ())), **values)
-            self._watcher = Watcher(self._build_coordinator, self._wake, excused=lambda: self._phase is None)
         elif kind == "phase":
             self._enter(**fields)
         elif kind == "rest":
@@ -112,10 +111,13 @@ class _PytestWatcher:
         if phase not in ("call", "teardown"):
             self._limits = limits
             self._restart_timeout()
-        if self._watcher:
-            self._watcher.note_progress(stall_s=self._limits.get("stall", self._settings.stall))
+        before, self._terms = self._terms, (self._limits.get("stall", self._settings.stall), tid)
+        self._watcher = self._watcher or Watcher(self._build_coordinator, self._wake, lambda: self._phase is None)
+        self._watcher.note_progress()
+        if before and before != self._terms:
+            self._watcher.rebuild()
         test = RunningTest(name=name, phase=phase, process=process_id(self._target.pid))
-        self._phase = _Phase(test, tid, time.monotonic())
+        self._phase = _Phase(test, time.monotonic())
 
     @property
     def _timeout(self) -> float:
@@ -165,15 +167,14 @@ class _PytestWatcher:
 
     def _build_coordinator(self) -> Coordinator:
         settings = self._settings
-        monitor = Monitor(self._target.pid, stall_s=settings.stall, history=self._history.events, sudo=settings.sudo)
+        stall_s, tid = self._terms or (settings.stall, self._target.pid)
+        monitor = Monitor(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
+        if sys.platform == "linux":  # Elsewhere capture numbers threads in its own way.
+            monitor.goals = (thread_id(self._target.pid, tid),)
         return Coordinator(monitor, settings, sys.stderr, annotate_ci=True, amend=self._name_test, excuses=_excuses)
 
     def _name_test(self, snapshot: Snapshot) -> Snapshot:
-        if not (phase := self._phase):
-            return snapshot
-        goal = thread_id(self._target.pid, phase.tid)
-        is_seen = any(thread.id == goal for process in snapshot.processes for thread in process.threads)
-        return replace(snapshot, test=phase.test, goals=(goal,) if is_seen else ())
+        return replace(snapshot, test=phase.test) if (phase := self._phase) else snapshot
 
 
 def _excuses(diagnosis: Diagnosis) -> bool:

@@ -97,6 +97,10 @@ class Coordinator:
         draft.publish()
         self.discard()
 
+    @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
     def discard(self) -> None:
         self._draft = None
 
@@ -106,16 +110,27 @@ class Coordinator:
             return False
         late = Gap(source="capture", reason="timed-out", detail="The report was due before every source had answered.")
         snapshot = draft.diagnosis.snapshot
-        draft.publish(self._diagnose(replace(snapshot, trigger=trigger, gaps=(*snapshot.gaps, late))))
+        draft.publish(self._diagnose_or_admit(replace(snapshot, trigger=trigger, gaps=(*snapshot.gaps, late))))
         return True
 
     def _begin(self, trigger: Trigger) -> Draft:
-        diagnosis = self._diagnose(self._amend(self.monitor.snapshot(trigger)))
+        snapshot = self._amend(self.monitor.snapshot(trigger))
+        # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
+        diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
         self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, annotate_ci=self._annotate_ci)
         return self._draft
 
     def _diagnose(self, snapshot: Snapshot) -> Diagnosis:
         return diagnose(snapshot, self.settings.signatures)
+
+    def _diagnose_or_admit(self, snapshot: Snapshot) -> Diagnosis:
+        try:
+            return self._diagnose(snapshot)
+        except Exception as error:
+            note = (
+                f"The diagnosis failed with an internal error ({type(error).__name__}: {error}). The stacks are kept."
+            )
+            return Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), notes=(note,), snapshot=snapshot)
 
     def _wanted(self, draft: Draft) -> tuple[ProcessId, ...]:
         if self.settings.native_all:

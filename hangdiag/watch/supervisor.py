@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 ENDED_BY_HANGDIAG = 124
 WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
+_FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
 _ONE_CANCEL_S = 30.0  # Signals this close together are one cancellation, and get one report.
 _HEARTBEAT_S = 2.0
 
@@ -125,12 +126,15 @@ class _Supervisor:
                 self._pass_on(number)
 
     def _await(self, request: Request, due: float) -> None:
-        while not request.done and time.monotonic() < due:
-            self._wait(due)
+        watcher = self._watch()
+        while not request.done and time.monotonic() < (
+            until := due if watcher.has_draft else due + _FIRST_LOOK_GRACE_S
+        ):
+            self._wait(until)
             if self._cancels:
                 due = min(due, time.monotonic() + _CANCEL_PATIENCE_S)
         if not request.done:
-            self._watch().give_up(request)
+            watcher.give_up(request)
 
     def _pass_on(self, number: int) -> None:
         """To the command's process group, as a terminal would: a shell in front of the job passes nothing on."""

@@ -43,14 +43,20 @@ class Watcher:
         self._coordinator: Coordinator | None = None
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._progressed = False
-        self._stall_s: float | None = None
+        self._outdated = False
         self._complained = False
         self._capturing = threading.Lock()
         threading.Thread(target=self._run, name="watcher", daemon=True).start()
 
-    def note_progress(self, *, stall_s: float | None = None) -> None:
-        """`stall_s` changes the limit from here on."""
-        self._stall_s = stall_s or self._stall_s
+    @property
+    def has_draft(self) -> bool:
+        return bool(self._coordinator and self._coordinator.has_draft)
+
+    def rebuild(self) -> None:
+        """Start afresh, because `build` would now give other limits."""
+        self._outdated = True
+
+    def note_progress(self) -> None:
         self._progressed = True
 
     def request(self, trigger: Trigger, *, ending: bool, due: float | None = None) -> Request:
@@ -94,10 +100,11 @@ class Watcher:
                     self._wake()
 
     def _step(self, request: Request | None) -> float:
+        if self._outdated:
+            self._outdated, self._coordinator = False, None
         coordinator = self._coordinator = self._coordinator or self._build()
         if self._progressed:
             self._progressed = False
-            coordinator.monitor.stall_s = self._stall_s or coordinator.monitor.stall_s
             coordinator.monitor.note_progress()
         if self.fatal_stall or (self._excused() and not request):
             return _RESTING_S
