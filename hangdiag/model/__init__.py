@@ -27,7 +27,19 @@ from hangdiag.model.snapshot import (
     Snapshot,
     Trigger,
 )
-from hangdiag.model.stacks import Activity, Basis, Frame, LockUse, Origin, Scalar, Syscall, Task, Thread, ThreadId
+from hangdiag.model.stacks import (
+    Activity,
+    Basis,
+    Change,
+    Frame,
+    LockUse,
+    Origin,
+    Scalar,
+    Syscall,
+    Task,
+    Thread,
+    ThreadId,
+)
 from hangdiag.model.wait import Kind, Wait
 
 __all__ = [
@@ -35,6 +47,7 @@ __all__ = [
     "Activity",
     "Basis",
     "ChainThread",
+    "Change",
     "Collective",
     "Diagnosis",
     "Event",

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 ThreadId = str  # "host/pid/tid". Tasks, and threads read from text, get an invented last part.
 Origin = Literal["user", "library", "stdlib", "system", "unknown"]
+# "computing": it keeps a core busy on something that we cannot see into.
+Change = Literal["stack", "values", "io", "released", "computing"]
 Scalar = int | float | bool | str | None
 
 
@@ -48,7 +50,7 @@ class Syscall(Seen, frozen=True, kw_only=True):
     name: str  # One name for each family: "read", "write", "recv", "send", "poll", "epoll", "futex", "wait"...
     fds: tuple[int, ...] = ()  # Waited on for input. poll, select and epoll sets are expanded.
     write_fds: tuple[int, ...] = ()  # Waited on for room to write.
-    pid: int | None = None  # "wait": the child; None for any child.
+    pid: int | None = None  # "wait": the child, or None for any child. "join": the thread's tid.
     address: int | None = None  # "futex"
     shared: bool = False  # "futex": another process can wake it.
     mutex_owner: int | None = None  # "futex": the owner's tid, when the word is a locked pthread mutex.
@@ -78,13 +80,18 @@ class Activity(Seen, frozen=True, kw_only=True):
     io_bytes: int = 0
     samples: int = 1
     quiet_s: float = 0.0  # Since it last showed something new: a stack, a value, bytes moved, a wait that ended.
-    change: Literal["stack", "values", "io", "released", "computing"] | None = None  # What that was; None: never.
+    change: Change | None = None  # What that was. None: nothing in this window.
     stable_frames: int | None = None  # How many of the outermost Python frames were there in every sample.
     same_instruction: bool = False  # Every sample found it inside one native call.
 
     @property
     def cpu_share(self) -> float:
         return self.cpu_s / self.window_s if self.window_s else 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        """On a crowded machine a computing thread gets a small share, but it uses up each turn that it gets."""
+        return self.cpu_share > 0.25 or (self.cpu_share > 0.04 and self.cpu_s > 0.001 * self.wakeups)
 
 
 class Task(Seen, frozen=True, kw_only=True):
@@ -115,7 +122,7 @@ class Thread(Seen, frozen=True, kw_only=True):
     wants_gil: bool | None = None
     locks: tuple[LockUse, ...] | None = None
     operands: tuple[str, ...] = ()  # Type names of what the innermost Python frame passed to its native call.
-    # The awaited objects that its code can reach, and the releasing methods ("put", "set") that the code names.
+    # The awaited objects that its code can reach, and the methods that end waits ("put", "kill") that it names.
     touches: tuple[int, ...] | None = None
     verbs: tuple[str, ...] = ()
     activity: Activity | None = None

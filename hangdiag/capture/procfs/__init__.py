@@ -1,0 +1,1 @@
+"""What Linux's /proc says about processes: states, system calls, descriptors and sockets."""

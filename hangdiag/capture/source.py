@@ -1,0 +1,184 @@
+"""What the program's source says around a line. Stored in the snapshot, so that a diagnosis needs no files."""
+
+import ast
+import linecache
+import os
+import re
+import warnings
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.model import Frame
+from hangdiag.traces.redact import mask_text
+
+MAX_FILE_BYTES = 4 << 20
+MAX_SOURCE_LINE = 200
+_CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_Loop = Literal["for", "while", "clocked", "endless"]
+_commands: dict[str, list[str]] = {}
+
+
+class Use(NamedTuple):
+    """An expression that the code enters with `with`, or calls `acquire` on."""
+
+    expression: ast.expr
+    line: int
+
+    @property
+    def label(self) -> str:
+        return mask_text(ast.unparse(self.expression))[:60]
+
+
+class Scope(NamedTuple):
+    """The state of one function as it reaches a line, as far as its text shows."""
+
+    entered: tuple[Use, ...] = ()  # The enclosing `with` items, outermost first.
+    acquired: tuple[Use, ...] = ()  # Earlier `acquire()` calls with no `release()` since.
+    released: frozenset[str] = frozenset()  # Labels whose latest earlier call is `release()`.
+    acquiring: Use | None = None  # An `acquire()` on the line itself.
+    loop: _Loop | None = None
+
+
+def register_command(text: str) -> str:
+    """A path under which the text of `python -c TEXT` can be looked up."""
+    path = f"<command {hash(text)}>"
+    _commands[path] = text.splitlines(keepends=True)
+    return path
+
+
+def annotate(frame: Frame, root: str = "") -> Frame:
+    """The frame with its source line and loop. `root` is the target's root folder, if that is not ours."""
+    return annotate_from(frame, root + frame.file, loops=True) if frame.file else frame
+
+
+def annotate_from(frame: Frame, path: str, *, loops: bool) -> Frame:
+    lines = _lines(path)
+    if not frame.line or frame.line > len(lines):
+        return frame
+    source = mask_text(lines[frame.line - 1].strip())[:MAX_SOURCE_LINE]
+    loop = scope_at(path, frame.line).loop if loops and _may_be_in_loop(lines, frame.line) else None
+    return replace(frame, source=source, loop=loop)
+
+
+@lru_cache(maxsize=4096)
+def scope_at(path: str, line: int) -> Scope:
+    function = _function_at(path, line)
+    if function is None:
+        return Scope()
+    nodes = _own_nodes(function)
+    around = [node for node in nodes if isinstance(node, ast.stmt) and _spans(node, line)]
+    entered = [
+        Use(item.context_expr, item.context_expr.lineno)
+        for node in around
+        if isinstance(node, ast.With | ast.AsyncWith)
+        for item in node.items
+    ]
+    latest: dict[str, Use | None] = {}
+    acquiring = None
+    for node in nodes:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.lineno <= line:
+            use = Use(node.func.value, node.lineno)
+            if node.func.attr == "acquire" and _spans(node, line):
+                acquiring = use
+            elif node.func.attr in ("acquire", "release") and node.lineno < line:
+                latest[use.label] = use if node.func.attr == "acquire" else None
+    acquired = tuple(use for use in latest.values() if use)
+    released = frozenset(label for label, use in latest.items() if not use)
+    return Scope(tuple(entered), acquired, released, acquiring, _loop_of(around))
+
+
+def _lines(path: str) -> list[str]:
+    if path in _commands:
+        return _commands[path]
+    # Opening a FIFO or a device in place of a source file would block.
+    if path not in linecache.cache and not (os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES):
+        return []
+    return linecache.getlines(path)
+
+
+def _indent(text: str) -> int:
+    return len(text) - len(text.lstrip())
+
+
+def _headers_above(lines: list[str], line: int) -> list[int]:
+    """Indexes of the line and of those that open the blocks around it, as far as the nearest `def`."""
+    found, depth = [line - 1], _indent(lines[line - 1])
+    for index in range(line - 2, -1, -1):
+        text = lines[index].lstrip()
+        if depth == 0:
+            break
+        if text and text[0] not in "#)]}" and _indent(lines[index]) < depth:
+            found.append(index)
+            depth = _indent(lines[index])
+            if text.startswith(("def ", "async def ")):
+                break
+    return found
+
+
+def _may_be_in_loop(lines: list[str], line: int) -> bool:
+    """A quick look at the indentation, which saves parsing for most frames."""
+    return any(re.search(r"\b(?:for|while)\b", lines[index]) for index in _headers_above(lines, line))
+
+
+def _function_at(path: str, line: int) -> ast.AST | None:
+    lines = _lines(path)
+    if not 0 < line <= len(lines):
+        return None
+    # One function parses far sooner than its file, and also when the file has syntax newer than our Python's.
+    start = _headers_above(lines, line)[-1]
+    depth, end = _indent(lines[start]), line
+    while end < len(lines) and (_indent(lines[end]) > depth or lines[end].strip()[:1] in "#)"):
+        end += 1
+    opening = "\n" * (start - 1) + "if 1:\n" if depth else "\n" * start
+    tree = _parse(opening + "".join(lines[start:end])) if "def " in lines[start] else None
+    tree = tree or _parse("".join(lines))
+    if tree is None:
+        return None
+    scopes = [node for node in ast.walk(tree) if isinstance(node, _SCOPES[:2]) and _spans(node, line)]
+    return scopes[-1] if scopes else tree
+
+
+@lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return bool(getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", 0))
+
+
+def _own_nodes(parent: ast.AST) -> list[ast.AST]:
+    """In source order, without the bodies of nested functions."""
+    found, pending = [], list(ast.iter_child_nodes(parent))[::-1]
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, _SCOPES):
+            found.append(node)
+            pending += list(ast.iter_child_nodes(node))[::-1]
+    return found
+
+
+def _loop_of(around: list[ast.stmt]) -> _Loop | None:
+    whiles = [node for node in around if isinstance(node, ast.While)]
+    if not whiles:
+        return "for" if any(isinstance(node, ast.For | ast.AsyncFor) for node in around) else None
+    kinds = [_while_kind(node) for node in whiles]
+    return "clocked" if "clocked" in kinds else kinds[-1]
+
+
+def _while_kind(loop: ast.While) -> _Loop:
+    def leaves(node: ast.AST) -> bool:
+        return any(isinstance(inner, ast.Break | ast.Return | ast.Raise) for inner in _own_nodes(node))
+
+    tests = [loop.test, *(node.test for node in _own_nodes(loop) if isinstance(node, ast.If) and leaves(node))]
+    if any(_CLOCK.search(ast.unparse(test)) for test in tests):
+        return "clocked"
+    return "endless" if isinstance(loop.test, ast.Constant) and not leaves(loop) else "while"

@@ -1,0 +1,123 @@
+"""Is the job getting anywhere? Judged along the chain from the goals, so that a heartbeat does not count."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hangdiag.diagnose.scene import Scene, is_busy, is_moving, loop_frame
+from hangdiag.diagnose.situation import Situation
+from hangdiag.model import Kind, Snapshot, Thread, ThreadId, Wait
+
+_IO_KINDS = (Kind.SOCKET, Kind.PIPE_DATA, Kind.PIPE_SPACE, Kind.FUTURE, Kind.ACCEPT)
+
+
+class Sign(NamedTuple):
+    """A thread whose activity may bring a goal nearer."""
+
+    thread: Thread
+    convincing: bool  # False for what an endless loop would show too, and for threads that are only guessed at.
+
+
+class Assessment(NamedTuple):
+    quiet_s: float | None = None  # Since the latest progress; None when there was none in the window.
+    witness: ThreadId | None = None  # The thread that showed it.
+    is_convincing: bool = False
+    only_native_calls: bool = False  # All that moves is CPU time inside single native calls.
+    ends_in_s: float | None = None  # When the first sleep or timeout on the chain is over.
+    would_be_stuck: bool = False
+    is_settled: bool = False  # Every thread on the chain was seen twice in the same state.
+    nothing_can_wake: bool = False  # No thread of the whole tree has a timeout or anything outside to wake it.
+
+
+def signs_of_progress(situation: Situation) -> list[Sign]:
+    scene, signs = situation.scene, dict[ThreadId, Sign]()
+    helping: set[str] = set()
+    for id in situation.reached:
+        thread, wait = scene.threads[id], situation.waits.get(id)
+        if is_moving(thread) and _counts(situation, thread, wait):
+            signs[id] = Sign(thread, id in situation.firmly_reached and not _may_be_circling(thread))
+        if wait and wait.could_also != () and wait.kind not in (Kind.DEVICE, Kind.STOPPED):
+            helping |= {scene.process_of(thread).id, *(wait.could_also or ())}
+    # Where the releaser is uncertain, real work nearby may be what ends the wait.
+    nearby = [scene.processes[id] for id in helping if id in scene.processes]
+    tops = [process for process in nearby if process.parent not in helping]
+    for process in (*nearby, *(each for top in tops for each in scene.descendants(top))):
+        for thread in process.threads:
+            if is_busy(thread) and is_moving(thread) and thread.id not in situation.reached:
+                signs.setdefault(thread.id, Sign(thread, convincing=False))
+    return list(signs.values())
+
+
+def _counts(situation: Situation, thread: Thread, wait: Wait | None) -> bool:
+    change = thread.activity and thread.activity.change
+    if wait is None:
+        return True
+    if wait.kind in (Kind.DEVICE, Kind.THREAD_TEAM, Kind.COLLECTIVE) and change == "computing":
+        return wait.kind is Kind.THREAD_TEAM and not situation.scene.process_of(thread).forked_without_exec
+    if wait.facts.get("loop") and not wait.facts.get("tasks_unknown"):
+        # A loop wakes for its heartbeats too. Its bytes count when a task on the chain is waiting for some.
+        tasks = (situation.waits.get(id) for id in situation.reached if situation.scene.threads[id].task)
+        return is_busy(thread) or (change == "io" and any(each and each.kind in _IO_KINDS for each in tasks))
+    return not (wait.facts.get("retries") and change == "computing")
+
+
+def _may_be_circling(thread: Thread) -> bool:
+    activity, loop = thread.activity, loop_frame(thread)
+    if activity is None or activity.change == "released":
+        return False
+    if activity.change == "computing" and activity.same_instruction:
+        return True
+    if loop is None or loop.loop == "clocked":
+        return False
+    return loop.loop != "for" or activity.change == "computing"
+
+
+def assess(snapshot: Snapshot) -> Assessment:
+    situation = Situation(snapshot)
+    scene = situation.scene
+    signs = signs_of_progress(situation)
+    activities = [(sign, sign.thread.activity) for sign in signs if sign.thread.activity]
+    latest = min(
+        activities, key=lambda pair: (pair[1].quiet_s, not pair[1].is_busy, bool(pair[0].thread.task)), default=None
+    )
+    on_chain = [scene.threads[id] for id in situation.reached]
+    quiet_s = 0.0 if any(_awaits_the_user(scene, situation.waits.get(each.id)) for each in on_chain) else None
+    untimed = all(each.wants_gil or not (each.syscall and each.syscall.timed) for each in scene.threads.values())
+    return Assessment(
+        quiet_s=latest[1].quiet_s if latest and quiet_s is None else quiet_s,
+        witness=latest[0].thread.id if latest and latest[0].thread.tid and not latest[1].quiet_s else None,
+        is_convincing=any(sign.convincing for sign in signs),
+        only_native_calls=bool(signs)
+        and all(each.change == "computing" for _, each in activities)
+        and any(each.same_instruction or not sign.thread.python for sign, each in activities),
+        ends_in_s=min(_times_left(situation), default=None),
+        would_be_stuck=situation.would_be_stuck,
+        is_settled=all(each.activity and each.activity.quiet_s > 0 for each in on_chain),
+        nothing_can_wake=situation.would_be_stuck and untimed and not situation.able,
+    )
+
+
+def _awaits_the_user(scene: Scene, wait: Wait | None) -> bool:
+    """A prompt that somebody can see and answer is no hang."""
+    if not (wait and wait.kind is Kind.STDIN and wait.facts.get("terminal")):
+        return False
+    process = scene.process_of(scene.threads[wait.waiter])
+    return wait.facts["fd"] != 0 or any((file := scene.file(process, fd)) and file.kind == "tty" for fd in (1, 2))
+
+
+def _times_left(situation: Situation) -> Iterator[float]:
+    for id in situation.firmly_reached:
+        thread, wait = situation.scene.threads[id], situation.waits.get(id)
+        if wait is None or not wait.timed or wait.idle or wait.facts.get("loop"):
+            continue
+        loop = loop_frame(thread)
+        if (loop and loop.loop in ("clocked", "for")) or (
+            wait.kind is Kind.PROCESS_EXIT and wait.remaining_s is not None and wait.remaining_s < 0.1
+        ):
+            yield 0.0  # It polls, but has a limit of its own.
+        elif (
+            wait.remaining_s is not None
+            and thread.activity
+            and thread.activity.wakeups <= 2
+            and not (thread.task and loop)
+        ):
+            yield wait.remaining_s

@@ -1,0 +1,67 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import dead_tasks
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import loop_frame
+from hangdiag.model import Kind
+
+
+@rule(
+    id="asyncio-stuck-await",
+    group="asyncio",
+    level=Level.CONTEXT,
+    title="A task awaits something that nothing will complete",
+    why="""
+        The event loop is idle, and the task awaits an event, a queue or a future that no task will complete. Often
+        the task that should has died: its exception stays hidden until somebody awaits it.
+    """,
+    fix="""
+        Start tasks in an `asyncio.TaskGroup`, or await them, so that a failure is raised. Put `asyncio.timeout()`
+        round the await.
+    """,
+)
+def asyncio_stuck_await(chain: Chain) -> Match | None:
+    root = chain.root
+    if root.kind is Kind.TASK and root.fact("tasks_unknown"):
+        summary = f"The event loop in {root.who} is idle at {root.where}: its tasks all await something."
+        fix = (
+            "Run `hangdiag attach --probe PID`, or `python -m asyncio pstree PID` on Python 3.14, to see what "
+            "each task awaits."
+        )
+        return Match(summary=summary, blame=root, fix=fix, level=Level.SYMPTOM)
+    tasks = [
+        link
+        for link in chain.cycle or chain.links
+        if link.thread.task and link.kind not in (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
+    ]
+    if not root.thread.task or root.kind in (Kind.SOCKET, Kind.ACCEPT, Kind.STDIN, Kind.EVENT_LOOP):
+        return None
+    link = next((each for each in tasks if each.kind is Kind.QUEUE_DONE), tasks[-1] if tasks else root)
+    if link.kind is Kind.TIMER and not (len(chain.links) > 2 or loop_frame(link.thread)):
+        return None
+    dead = dead_tasks(link)
+    opening = f"{link.who} waits in {link.where} for {link.what}"
+    if dead and dead[0].task:
+        return Match(
+            summary=f"{opening}, and task {dead[0].name} died of a {dead[0].task.failure} that nobody retrieved.",
+            blame=link,
+            fix=f"Fix the {dead[0].task.failure} in {dead[0].name}. Await that task, or start it in an "
+            "`asyncio.TaskGroup`, so that its failure is raised.",
+        )
+    if link.kind is Kind.QUEUE_DONE and link.fact("size") == 0:
+        summary = f"{opening}. The queue is empty, but a `task_done()` was never called."
+        return Match(summary=summary, blame=link, fix="Call `task_done()` after every `get()`, in a `finally` block.")
+    if patterns.has(chain.links[0].thread.python, "asyncio.runners._cancel_all_tasks"):
+        summary = (
+            f"`asyncio.run()` has cancelled {link.who} and waits for it to end, but it carries on in {link.where}."
+        )
+        return Match(summary=summary, blame=link, fix="Let `CancelledError` propagate: re-raise it after any clean-up.")
+    if link.kind is Kind.TIMER:
+        return Match(
+            summary=f"{link.who} {link.doing} at {link.where}, and the job waits for it.",
+            blame=link,
+            level=Level.FALLBACK if loop_frame(link.thread) else Level.SYMPTOM,
+        )
+    return Match(
+        summary=opening + (", and no other task can bring that about." if link.is_abandoned else "."), blame=link
+    )

@@ -1,0 +1,26 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="child-never-exits",
+    family="blocked",
+    group="Other",
+    level=Level.FALLBACK,
+    title="A child process does not finish",
+    why="The job waits for a child process, which is alive but is getting nowhere.",
+    fix="Tell the child to stop before waiting for it, or wait with a timeout and then kill it.",
+)
+def child_never_exits(chain: Chain) -> Match | None:
+    parent = chain.last(Kind.PROCESS_EXIT, Kind.PIPE_DATA)
+    child = chain.after(parent) if parent else None
+    if parent is None or child is None or not parent.thread.python or child.process.parent != parent.process.id:
+        return None
+    at = f" at {child.where}" if child.thread.python else ""
+    return Match(
+        summary=f"{parent.who} waits in {parent.where} for {child.who}, which {child.doing}{at}.",
+        blame=child,
+        fix=f"Tell {child.who} to stop before waiting for it at {parent.where}, or wait with a timeout and "
+        "then kill it.",
+    )

@@ -1,0 +1,38 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="connection-pool-exhausted",
+    family="queue-wait",
+    group="Queues and pools",
+    level=Level.MECHANISM,
+    title="Every connection of a pool is taken, and none comes back",
+    why="""
+        A blocking pool hands out a fixed number of connections. One that is never closed or read to its end does not
+        return, and neither does one whose user is itself waiting for a second connection.
+    """,
+    fix="""
+        Use each response, session or connection in a `with` block, also on error paths, and give the pool a timeout.
+    """,
+)
+def connection_pool_exhausted(chain: Chain) -> Match | None:
+    link = chain.last(Kind.CONNECTION)
+    if link is None or (link is not chain.root and chain.root.kind is not Kind.TIMER and not chain.cycle):
+        return None
+    size = link.fact("size")
+    taken = f"all {size} are" if size else "all are"
+    streamed = (
+        " A `stream=True` response keeps its connection until it is read or closed."
+        if link.fact("library") == "urllib3"
+        else ""
+    )
+    return Match(
+        summary=f"{link.who} waits in {link.where} for {link.what}: {taken} checked out"
+        + (", and no other thread is using one." if link.is_abandoned else "."),
+        blame=link,
+        ends_at=None if chain.cycle else link,
+        fix=f"Return every connection taken through {link.where}, on error paths too, by using it in a `with` "
+        f"block.{streamed}",
+    )

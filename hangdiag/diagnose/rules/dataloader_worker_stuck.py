@@ -1,0 +1,38 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.pools import LOADER_WORKER
+from hangdiag.model import Kind
+
+
+@rule(
+    id="dataloader-worker-stuck",
+    group="Training",
+    level=Level.CONTEXT,
+    title="A DataLoader worker does not deliver its batch",
+    why="""
+        Batches are returned in order, so one worker that is stuck in the dataset's code stops the whole loop, while
+        the others sit idle.
+    """,
+    fix="""
+        Reproduce it with `num_workers=0`, and fix what blocks in the dataset. `DataLoader(timeout=...)` turns the hang
+        into an error.
+    """,
+)
+def dataloader_worker_stuck(chain: Chain) -> Match | None:
+    consumer = chain.last(Kind.BATCH)
+    worker = (
+        chain.after(consumer)
+        if consumer
+        else next((each for each in chain.links if patterns.has(each.thread.python, LOADER_WORKER)), None)
+    )
+    if worker and not (worker.is_idle):
+        return Match(
+            summary=f"The DataLoader worker {worker.who} {worker.doing} at {worker.where}, so its batch never arrives.",
+            blame=worker,
+            fix=f"Fix what holds up {worker.where}; `num_workers=0` shows it in the main process. "
+            "`DataLoader(timeout=...)` turns the hang into an error.",
+        )
+    if consumer is None:
+        return None
+    return Match(summary=f"{consumer.who} waits in {consumer.where} for {consumer.what}.", blame=consumer)

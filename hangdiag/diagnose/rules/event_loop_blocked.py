@@ -1,0 +1,48 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.tasks import is_blocking_loop
+from hangdiag.model import Kind
+
+
+@rule(
+    id="event-loop-blocked",
+    group="asyncio",
+    level=Level.MECHANISM,
+    title="A blocking call holds up the event loop",
+    why="""
+        While a coroutine or callback blocks, its event loop runs nothing else. If what it waits for needs that loop,
+        the wait never ends.
+    """,
+    fix="Await the asynchronous form of the call, or move it to a thread with `await asyncio.to_thread(...)`.",
+)
+def event_loop_blocked(chain: Chain) -> Match | None:
+    link = next(
+        (link for link in reversed(chain.links) if link.wait and is_blocking_loop(chain.scene, link.thread)), None
+    )
+    if link is None or link.kind in (Kind.STOPPED, Kind.GIL, Kind.DEVICE, Kind.DISK):
+        return None
+    needs_loop = link in chain.cycle and (
+        any(each.thread.task for each in chain.cycle)
+        or any(each.kind in (Kind.FUTURE, Kind.SOCKET) for each in chain.cycle)
+    )
+    signalled = link.kind in (
+        Kind.FUTURE,
+        Kind.EVENT,
+        Kind.QUEUE_ITEM,
+        Kind.QUEUE_SPACE,
+        Kind.CONDITION,
+        Kind.THREAD_EXIT,
+    )
+    if needs_loop or (signalled and (link is chain.root or chain.root.kind is Kind.FUTURE)):
+        level = Level.KNOWN_BUG if needs_loop else Level.MECHANISM
+    elif link is chain.root and link.kind in (Kind.TIMER, Kind.UNKNOWN):
+        level = Level.CONTEXT
+    else:
+        return None  # What it waits for is stuck for a reason of its own.
+    return Match(
+        summary=f"{link.where} blocks the event loop's own thread while it {link.doing}, so no task can run.",
+        blame=link,
+        fix=f"Do not block at {link.where}: make the function `async` and await the result, or call it through "
+        "`await asyncio.to_thread(...)`.",
+        level=level,
+    )

@@ -1,0 +1,19 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="fifo-no-partner",
+    family="blocked",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="A named pipe is opened, and nobody opens its other end",
+    why="Opening a FIFO blocks until another process opens it in the other direction.",
+    fix="Start the other side first, open with `os.O_NONBLOCK`, or skip paths that are not regular files.",
+)
+def fifo_no_partner(chain: Chain) -> Match | None:
+    link = chain.root
+    if link.kind is not Kind.FIFO_OPEN:
+        return None
+    return Match(summary=f"{link.who} waits in {link.where} for {link.what}.", blame=link)

@@ -1,0 +1,46 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="file-lock-wait",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="A file lock is held and not released",
+    why="""
+        A file lock lasts until every descriptor that shares it is closed, and a forked child shares its parent's.
+        The kernel does not detect cycles among `flock` locks, and a second `open()` of the file in the same process
+        waits like anyone else.
+    """,
+    fix="""
+        Take file locks in one order, release one before waiting for a child that needs it, and give the wait a
+        timeout.
+    """,
+)
+def file_lock_wait(chain: Chain) -> Match | None:
+    link = chain.in_cycle(Kind.FILE_LOCK) or chain.last(Kind.FILE_LOCK)
+    if link is None or (chain.cycle and link not in chain.cycle):
+        return None
+    holder = chain.after(link)
+    opening = f"{link.who} waits in {link.where} for {link.what}"
+    if holder is None:
+        holders = link.fact("holders")
+        fix = f"Wait for or stop {holders}, and give the wait a timeout." if holders else None
+        return Match(
+            summary=opening + (f", held by {holders}." if holders else "."), blame=link, fix=fix, level=Level.CONTEXT
+        )
+    if holder is link:
+        fix = "Lock the file once and pass the open file along: a second `open()` of it is another holder."
+        return Match(summary=f"{opening}, which its own process holds through another descriptor.", blame=link, fix=fix)
+    if holder.kind is Kind.FILE_LOCK:
+        fix = f"Take these file locks in the same order at {link.where} and {holder.where}."
+    elif chain.cycle:
+        fix = f"Release the lock before waiting at {holder.where}."
+    else:
+        fix = (
+            f"Make {holder.who} release the lock, or close the file in it if it only inherited the descriptor, and "
+            f"give the wait at {link.where} a timeout."
+        )
+    summary = f"{opening}, held by {holder.who}, which {holder.doing}."
+    return Match(summary=summary, blame=link, fix=fix, level=None if chain.cycle else Level.CONTEXT)

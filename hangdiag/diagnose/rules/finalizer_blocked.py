@@ -1,0 +1,30 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import place
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="finalizer-blocked",
+    family="blocked",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="A finalizer waits, and never finishes",
+    why="""
+        `__del__` runs at a moment that nobody chose, often during shutdown, when the threads and processes that it
+        waits for have already been stopped.
+    """,
+    fix="Close the object explicitly, such as in a `with` block, and do not wait for anything in `__del__`.",
+)
+def finalizer_blocked(chain: Chain) -> Match | None:
+    for link in reversed(chain.links):
+        finalizer = patterns.first(link.thread.python, "__del__|weakref._exitfunc")
+        if finalizer and link.wait and (link.thread.raised in (None, "KeyboardInterrupt")):
+            when = " while Python shuts down" if chain.scene.at_exit(link.thread) else ""
+            return Match(
+                summary=f"The finalizer {place(finalizer)} waits for {link.what}{when}.",
+                blame=link,
+                level=Level.CONTEXT if when and link.kind not in (Kind.QUEUE_DONE, Kind.SOCKET) else None,
+            )
+    return None

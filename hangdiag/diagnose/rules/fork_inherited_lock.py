@@ -1,0 +1,34 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import ended_threads, forked_from_threads
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="fork-inherited-lock",
+    group="Fork",
+    level=Level.KNOWN_BUG,
+    title="A forked child waits for a lock that was held when it was forked",
+    why="""
+        `fork()` copies every lock as it is, but only the thread that calls it. A lock that another thread held at
+        that moment stays locked in the child, where nobody can release it.
+    """,
+    fix="""
+        Start processes with `multiprocessing.get_context("spawn")` or `"forkserver"`, fork before any thread starts,
+        or replace the lock in the child with `os.register_at_fork(after_in_child=...)`.
+    """,
+)
+def fork_inherited_lock(chain: Chain) -> Match | None:
+    link = chain.root
+    if link.kind not in (Kind.LOCK, Kind.SEMAPHORE, Kind.IMPORT_LOCK) or not link.wait or chain.cycle:
+        return None
+    if str(link.fact("lock")).startswith("process-") or not (link.is_abandoned or len(link.process.threads) == 1):
+        return None
+    evidence = forked_from_threads(link)
+    if evidence is None or (ended_threads(link) and not evidence):
+        return None
+    return Match(
+        summary=f"{link.who} waits in {link.where} for {link.what}, which a thread of its parent held at the fork.",
+        blame=link,
+        evidence=evidence,
+    )

@@ -1,0 +1,32 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import ended_threads
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="future-never-done",
+    family="blocked",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="A future is awaited that nothing will complete",
+    why="""
+        No worker is running the future and none has it queued. Whatever should call `set_result()` has failed, or the
+        event loop that it was handed to is not running.
+    """,
+    fix="Complete the future on every path, with `set_exception()` on failure, and give `result()` a timeout.",
+)
+def future_never_done(chain: Chain) -> Match | None:
+    link = chain.root if chain.root.kind is Kind.FUTURE else chain.in_cycle(Kind.FUTURE)
+    if link is None:
+        return None
+    ending = (
+        ", and nothing is working on it."
+        if link.is_abandoned
+        else ", which in turn waits for it."
+        if chain.cycle
+        else "."
+    )
+    return Match(
+        summary=f"{link.who} waits in {link.where} for {link.what}{ending}", blame=link, evidence=ended_threads(link)
+    )

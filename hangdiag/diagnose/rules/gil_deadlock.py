@@ -1,0 +1,48 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="gil-deadlock",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="Native code blocks while it holds the GIL",
+    why="""
+        A thread entered native code without releasing the GIL, and waits there for a thread that needs the GIL to go
+        on. No Python code can run in the process, so its timeouts and signal handlers cannot fire either.
+    """,
+    fix="""
+        Release the GIL round the native call that blocks: `Py_BEGIN_ALLOW_THREADS`, pybind11's `gil_scoped_release`,
+        Cython's `with nogil`, or `ctypes.CDLL` in place of `PyDLL`.
+    """,
+)
+def gil_deadlock(chain: Chain) -> Match | None:
+    waiter = chain.in_cycle(Kind.GIL)
+    holder = (
+        chain.after(waiter) if waiter else next((link for link in reversed(chain.links) if link.thread.holds_gil), None)
+    )
+    if (
+        holder is None
+        or holder.wait is None
+        or (waiter is None and holder.kind not in (Kind.UNKNOWN, Kind.THREAD_EXIT))
+    ):
+        return None
+    if waiter is None:
+        waits = chain.situation.waits
+        wanting = [each for each in holder.process.threads if each.id in waits and waits[each.id].kind is Kind.GIL]
+        # A thread that was called from native code is the likeliest one for the holder to be waiting for.
+        wanting.sort(key=lambda each: each.is_daemon is not None)
+        if not wanting or holder.wait.timed:
+            return None
+        waiter = chain.link(wanting[0].id)
+    return Match(
+        summary=f"{holder.who} keeps the GIL while it waits for {holder.what}, and {waiter.who} needs the "
+        "GIL to go on.",
+        blame=holder,
+        also=[waiter.thread.id],
+        ends_at=None if chain.cycle else holder,
+        fix=f"Release the GIL round the native call made at {holder.where}: `Py_BEGIN_ALLOW_THREADS`, pybind11's "
+        "`gil_scoped_release`, or `ctypes.CDLL` in place of `PyDLL`. Do not call into Python with a native lock held.",
+        level=Level.KNOWN_BUG if chain.cycle else None,
+    )

@@ -1,0 +1,53 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain, Link
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="import-deadlock",
+    group="Locks",
+    level=Level.KNOWN_BUG,
+    title="Code that runs during an import waits for a thread that needs that import",
+    why="""
+        A module is locked while its top-level code runs. If that code waits for another thread, a pool or a lock, and
+        the other side imports the same module (unpickling one of its functions does too), each waits for the other.
+    """,
+    fix="Move the work out of the module's top level into a function that is called after the import has finished.",
+)
+def import_deadlock(chain: Chain) -> Match | None:
+    waiter = chain.in_cycle(Kind.IMPORT_LOCK) or chain.last(Kind.IMPORT_LOCK) or _beside(chain)
+    if waiter is None or not waiter.wait:
+        return None
+    importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
+    module = f"`{waiter.fact('module')}`" if waiter.fact("module") else "a module"
+    if importer is None:
+        if not chain.scene.is_text:
+            return None
+        summary = f"{waiter.who} waits in {waiter.where} for an import that another thread has not finished."
+        return Match(summary=summary, blame=waiter, level=Level.SYMPTOM)
+    if importer.kind in (None, Kind.SOCKET, Kind.STDIN, Kind.DEVICE, Kind.DISK, Kind.FILE_LOCK):
+        return None  # The import is slow or stuck for a reason of its own.
+    return Match(
+        summary=f"{importer.who} waits for {importer.what} while it imports {module}, and {waiter.who} cannot go on "
+        "until that import has finished.",
+        blame=importer,
+        also=[waiter.thread.id],
+        fix=f"Do not wait at {importer.where} while {module} is being imported: move that work into a function that "
+        "is called afterwards.",
+        level=None if chain.cycle else Level.MECHANISM,
+    )
+
+
+def _beside(chain: Chain) -> Link | None:
+    """A thread off the chain that needs the import in which the chain waits, such as a pool's own thread."""
+    waits = chain.situation.waits
+    for link in chain.links:
+        if patterns.has(link.thread.python, "importlib._bootstrap._load_unlocked"):
+            for thread in (
+                each for process in (link.process, *chain.scene.children(link.process)) for each in process.threads
+            ):
+                wait = waits.get(thread.id)
+                if wait and wait.kind is Kind.IMPORT_LOCK and wait.releasers == (link.thread.id,):
+                    return chain.link(thread.id)
+    return None

@@ -1,0 +1,50 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import deaths, ended_threads, how_it_died, lock_label
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Basis, Kind
+
+
+@rule(
+    id="lock-abandoned",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="A lock is held by nobody who could release it",
+    why="""
+        A lock stays locked when the thread that took it returns, raises or ends without `release()`, and when a
+        process that holds a `multiprocessing` lock is killed.
+    """,
+    fix="""
+        Take the lock with `with`, or release it in a `finally` block. Do not kill a process that may hold a shared
+        lock; ask it to stop.
+    """,
+)
+def lock_abandoned(chain: Chain) -> Match | None:
+    link = chain.root
+    if link.kind not in (Kind.LOCK, Kind.SEMAPHORE) or not link.wait:
+        return None
+    # Threads that were only guessed at do not excuse it: none of them was seen to hold the lock.
+    if not (link.is_abandoned or (link.wait.basis is Basis.GUESSED and link.wait.could_also is not None)):
+        return None
+    label = lock_label(link)
+    if str(link.fact("lock")).startswith("process-"):
+        related = [link.process, *filter(None, [chain.scene.processes.get(link.process.parent or "")])]
+        died = [how_it_died(event) for process in related for event in deaths(chain.scene, process)]
+        return Match(
+            summary=f"{link.who} waits in {link.where} for {label}, which no living process holds"
+            + (f": {died[-1]}." if died else "."),
+            blame=link,
+            fix=f"A process that is killed never releases {label}. Ask workers to stop in place of `terminate()` or "
+            "`kill()`, or use `fcntl.flock`, which the kernel releases when its holder dies.",
+        )
+    if link.kind is Kind.SEMAPHORE:
+        summary = f"{link.who} waits in {link.where} for {label}, whose permits were all taken and never given back."
+    else:
+        summary = f"{link.who} waits in {link.where} for {label}, which is locked although no running code holds it."
+    entered = "async with" if link.thread.task else "with"
+    return Match(
+        summary=summary,
+        blame=link,
+        evidence=ended_threads(link),
+        fix=f"Some path acquires {label} and returns or raises without releasing it. Use `{entered}` everywhere that "
+        "it is taken, or release it in a `finally` block.",
+    )

@@ -1,0 +1,72 @@
+from hangdiag.diagnose.chains import Chain, Link
+from hangdiag.diagnose.clues import lock_label, reentry
+from hangdiag.diagnose.naming import listed
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="lock-deadlock",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="Deadlock: each thread waits for the next",
+    why="""
+        Each thread in the cycle holds a lock while it waits for something that only the next can give. None of them
+        can go on to release its lock.
+    """,
+    fix="""
+        Take the locks in one order everywhere, and do not wait for another thread, a queue or a result while you
+        hold a lock that it needs.
+    """,
+)
+def lock_deadlock(chain: Chain) -> Match | None:
+    waiters = [link for link in chain.cycle if link.kind in (Kind.LOCK, Kind.SEMAPHORE)]
+    if not waiters:
+        return _through_native_code(chain)
+    if len(waiters) < len(chain.cycle):
+        waiter = next(link for link in waiters if (after := chain.after(link)) and after not in waiters)
+        return _holder_waits(waiter, chain.after(waiter) or waiter)
+    if len(waiters) == 1:
+        return Match(summary=f"In {waiters[0].who}, {reentry(waiters[0])}.", blame=waiters[0])
+    last, before = waiters[-1], waiters[-2]
+    wants, holds = lock_label(last), lock_label(before)
+    if len(waiters) == 2 and wants != holds:
+        summary = f"{before.who} holds {wants} and wants {holds}, while {last.who} holds {holds} and wants {wants}."
+    else:
+        names = {link.who: None for link in waiters}
+        threads = listed([*names]) if len(names) == len(waiters) else f"{len(waiters)} threads in {last.where}"
+        summary = f"{threads} each hold a lock that the next one wants."
+    if wants == holds:
+        fix = (
+            f"Different objects' locks are taken in opposite orders at {last.where}. Take them in a fixed order, such "
+            "as sorted by `id()`, or release the first before taking the second."
+        )
+    else:
+        fix = f"Take these locks in one order everywhere. For example, in {last.where} take {wants} before {holds}."
+    return Match(summary=summary, blame=last, fix=fix)
+
+
+def _holder_waits(waiter: Link, holder: Link) -> Match:
+    label = lock_label(waiter)
+    return Match(
+        summary=f"{holder.who} holds {label} while it waits for {holder.what}, and {waiter.who} needs that lock first.",
+        blame=holder,
+        fix=f"Release {label} before waiting at {holder.where}, or stop {waiter.where} from needing it.",
+    )
+
+
+def _through_native_code(chain: Chain) -> Match | None:
+    """The holder's own wait is opaque, but every thread that could end it is stuck too, and one wants its lock."""
+    holder, situation = chain.root, chain.situation
+    if holder.kind is not Kind.UNKNOWN or not holder.wait or holder.wait.timed or chain.scene.is_text:
+        return None
+    waiter = next((link for link in chain.links[-2:-1] if link.kind is Kind.LOCK), None)
+    for thread in holder.process.threads if waiter is None else ():
+        wait = situation.waits.get(thread.id)
+        # Native code that called into Python, as a worker of the library that the holder is inside does.
+        if wait and wait.kind is Kind.LOCK and wait.releasers == (holder.thread.id,) and thread.is_daemon is None:
+            waiter = chain.link(thread.id)
+    if waiter is None or (waiter in chain.links and holder.thread.id in situation.able):
+        return None
+    match = _holder_waits(waiter, holder)
+    return Match(summary=match.summary, blame=holder, fix=match.fix, also=[waiter.thread.id])

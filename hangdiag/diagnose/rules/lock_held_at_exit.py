@@ -1,0 +1,26 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import lock_label
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="lock-held-at-exit",
+    family="lock-abandoned",
+    group="Locks",
+    level=Level.KNOWN_BUG,
+    title="Clean-up at exit wants a lock that a daemon thread took with it",
+    why="""
+        When the interpreter shuts down, daemon threads are stopped wherever they are, and keep their locks. A
+        finalizer that runs after that and takes one of those locks waits for ever.
+    """,
+    fix="Stop and join the daemon thread before exit, and close the object explicitly rather than in `__del__`.",
+)
+def lock_held_at_exit(chain: Chain) -> Match | None:
+    link = chain.root
+    if not (link.kind is Kind.LOCK and link.is_abandoned and link.process.finalizing):
+        return None
+    return Match(
+        summary=f"While Python shuts down, {link.where} wants {lock_label(link)}, whose holder has been stopped.",
+        blame=link,
+    )

@@ -1,0 +1,45 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import ended_threads
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="never-signalled",
+    family="blocked",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="An event, condition or barrier is never signalled",
+    why="""
+        The thread that should signal has ended or taken another path. A `Condition` also forgets a `notify()` that
+        comes before the `wait()`.
+    """,
+    fix="Signal in a `finally` block, wait on a condition with `wait_for(predicate)`, and give the wait a timeout.",
+)
+def never_signalled(chain: Chain) -> Match | None:
+    link = chain.root if chain.root.kind in _FIXES else chain.in_cycle(*_FIXES)
+    if link is None or link.kind is None:
+        return None
+    other, ending = chain.after(link), "."
+    if link.fact("parties"):
+        ending = f": only {link.fact('arrived')} of {link.fact('parties')} have arrived."
+    elif other:
+        ending = f"; {other.who}, which could do that, {other.doing}."
+    elif link.is_abandoned:
+        ending = ", and no thread is left that would do that."
+    return Match(
+        summary=f"{link.who} waits in {link.where} for {link.what}{ending}",
+        blame=link,
+        evidence=ended_threads(link),
+        fix=_FIXES[link.kind].format(where=link.where),
+    )
+
+
+_FIXES = {
+    Kind.EVENT: "Set the event in a `finally` block, so that a failure sets it too, and give the wait at "
+    "{where} a timeout.",
+    Kind.CONDITION: "A `notify()` that comes first is lost. Keep the state in a variable, and at {where} use "
+    "`wait_for(predicate)`.",
+    Kind.BARRIER: "Call `abort()` on the barrier when a thread fails or leaves early, and give the wait at "
+    "{where} a timeout.",
+}

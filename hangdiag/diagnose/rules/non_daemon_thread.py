@@ -1,0 +1,53 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import is_busy
+from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
+from hangdiag.model import Kind
+
+_JOINS_AT_EXIT = "threading._shutdown|concurrent.futures.thread._python_exit"
+
+
+@rule(
+    id="non-daemon-thread",
+    group="Queues and pools",
+    level=Level.CONTEXT,
+    title="The program has finished, but a thread that is not a daemon keeps it alive",
+    why="""
+        Before it exits, Python waits for every thread that is not a daemon, thread pool workers included. A
+        background loop that is never told to stop holds the exit up for ever.
+    """,
+    fix="Tell the thread to stop and join it before exit, or start it with `daemon=True`.",
+)
+def non_daemon_thread(chain: Chain) -> Match | None:
+    main = next(
+        (
+            each
+            for each in reversed(chain.links)
+            if each.kind is Kind.THREAD_EXIT and patterns.has(each.thread.python, _JOINS_AT_EXIT)
+        ),
+        None,
+    )
+    if main is None:
+        return None
+    thread = chain.after(main)
+    if thread is None:
+        return Match(
+            summary=f"{main.who} has finished, and waits at exit for a thread that is not a daemon.", blame=main
+        )
+    in_pool = patterns.has(thread.thread.python, EXECUTOR_WORKER)
+    fix = (
+        f"Before exit, tell {thread.who} to stop: close what it belongs to, or set an event or send an end "
+        f"marker that {thread.where} checks."
+    )
+    # A thread that is at work on something else is only held up, and that is the cause.
+    has_own_cause = chain.root.kind in (Kind.DEVICE, Kind.STDIN) or (
+        chain.root.wait is None and is_busy(chain.root.thread)
+    )
+    return Match(
+        summary=f"The main thread has finished, but {thread.who} is not a daemon, and {thread.doing} at "
+        f"{thread.where}.",
+        blame=thread,
+        fix=fix if in_pool else f"{fix} Or start it with `daemon=True`.",
+        level=Level.FALLBACK if has_own_cause else None,
+    )

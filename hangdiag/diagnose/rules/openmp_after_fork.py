@@ -1,0 +1,35 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="openmp-after-fork",
+    group="Fork",
+    level=Level.KNOWN_BUG,
+    title="A forked child waits for OpenMP threads that it does not have",
+    why="""
+        GNU OpenMP keeps its team of threads for reuse. A child forked after the parent has run a parallel region
+        still counts on that team, and waits for it at its first parallel operation.
+    """,
+    fix="""
+        Start processes with `multiprocessing.get_context("spawn")` or `"forkserver"`. Otherwise keep the child to one
+        thread, with `torch.set_num_threads(1)` at its start or `OMP_NUM_THREADS=1` for the whole job.
+    """,
+)
+def openmp_after_fork(chain: Chain) -> Match | None:
+    link = chain.last(Kind.THREAD_TEAM)
+    if link is None:
+        return None
+    team = [
+        each for each in link.process.threads if patterns.has(each.native, "gomp_thread_start") or each.python == ()
+    ]
+    forked = link.process.forked_without_exec or patterns.has(link.thread.python, "*.popen_fork._launch")
+    if team or not (forked or (chain.scene.is_text and len(link.process.threads) == 1)):
+        return None
+    return Match(
+        summary=f"{link.who} entered an OpenMP region at {link.where}, but its team of threads stayed in the parent.",
+        blame=link,
+        level=None if forked else Level.MECHANISM,
+    )

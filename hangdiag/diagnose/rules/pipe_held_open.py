@@ -1,0 +1,71 @@
+from hangdiag.diagnose.chains import Chain, Link
+from hangdiag.diagnose.naming import command_of
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.common import calling_line
+from hangdiag.diagnose.waits.descriptors import pipe_holders
+from hangdiag.model import Kind
+
+
+@rule(
+    id="pipe-held-open",
+    group="I/O",
+    level=Level.MECHANISM,
+    title="A pipe's end of file never comes, because a copy of it is still open",
+    why="""
+        A reader sees end of file only when every copy of the write end is closed. A background process that the
+        child left behind has one, and so has any process that was forked while the pipe was open.
+    """,
+    fix="""
+        Start background processes with their output redirected, kill the whole process group rather than just the
+        child, and close the write end in every process that does not write.
+    """,
+)
+def pipe_held_open(chain: Chain) -> Match | None:
+    for reader in reversed(chain.links):
+        holder = chain.after(reader)
+        reads = reader.kind in (Kind.PIPE_DATA, Kind.STDIN) and not reader.is_idle
+        if reads and (match := _left_behind(chain, reader, holder) or _never_closed(chain, reader, holder)):
+            return match
+    return None
+
+
+def _left_behind(chain: Chain, reader: Link, holder: Link | None) -> Match | None:
+    writers = pipe_holders(chain.scene, reader.key, "w")
+    family = {reader.process.id, *(each.id for each in chain.scene.descendants(reader.process))}
+    child = chain.scene.local(reader.thread, "subprocess.*communicate").number("pid")
+    started = chain.scene.process_near(reader.process, child)
+    child_is_gone = child is not None and (started is None or started.state == "zombie")
+    strays = [each for each in writers if each.orphan and each.id not in family]
+    if reader.kind is Kind.STDIN or holder is None or not (child_is_gone or (holder.process in strays)):
+        return None
+    return Match(
+        summary=f"{reader.who} waits in {reader.where} for the end of a command's output. The command has exited, but "
+        f"{holder.who}, which it left behind, still has the pipe open.",
+        blame=reader,
+        ends_at=None if chain.cycle else holder,
+        evidence=[f"`kill {holder.process.pid}` lets the job go on."],
+        fix=f"Have the command start {command_of(holder.process)} with stdout and stderr redirected, such as to "
+        "`/dev/null`. To end it on a timeout, use `start_new_session=True` and `os.killpg`: `kill()` reaches "
+        "only the child.",
+    )
+
+
+def _never_closed(chain: Chain, reader: Link, holder: Link | None) -> Match | None:
+    if holder is None or reader not in chain.cycle or "input(" in calling_line(reader.thread):
+        return None
+    if holder is reader:
+        summary = f"{reader.who} waits in {reader.where} on a pipe whose only write end is open in its own process."
+        return Match(
+            summary=summary, blame=reader, fix="Close this process's copy of the write end once the child has started."
+        )
+    if holder.kind not in (Kind.PROCESS_EXIT, Kind.PIPE_DATA) or chain.in_cycle(Kind.PIPE_SPACE):
+        return None
+    if holder.kind is Kind.PIPE_DATA and reader.fact("fd") != 0:
+        return None
+    return Match(
+        summary=f"{reader.who} reads {'stdin' if reader.fact('fd') == 0 else 'a pipe'} until it ends, but {holder.who} "
+        f"keeps the write end open while it {holder.doing}.",
+        blame=holder,
+        fix=f"Close the write end before waiting at {holder.where}, or pass the input to `communicate()`. If a reply "
+        "is expected before the end, flush on both sides.",
+    )

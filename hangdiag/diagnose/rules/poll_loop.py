@@ -1,0 +1,38 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import place
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import is_busy, is_moving, loop_frame
+from hangdiag.model import Kind
+
+
+@rule(
+    id="poll-loop",
+    family="blocked",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="A loop polls for something that does not happen",
+    why="The thread sleeps, checks and sleeps again. What it checks for has not come about, and the loop has no limit.",
+    fix="Check that the condition can come true, and give the loop a deadline that raises an error.",
+)
+def poll_loop(chain: Chain) -> Match | None:
+    link = chain.root
+    loop = loop_frame(link.thread)
+    retries = link.kind is Kind.TIMER or (link.wait is None and not is_busy(link.thread))
+    if not retries or loop is None or loop.loop == "for":
+        return None
+    if loop.loop == "endless":
+        summary = f"{link.who} sleeps in the loop in {place(loop)}, which has no way out."
+        return Match(
+            summary=summary,
+            blame=link,
+            fix=f"Give the loop in {place(loop)} a way to be told to stop.",
+            level=Level.SYMPTOM if len(chain.links) == 1 else Level.FALLBACK,
+        )
+    same = "" if is_moving(link.thread) else " and nothing that it looks at changes"
+    return Match(
+        summary=f"{link.who} keeps polling in {place(loop)}{same}.",
+        blame=link,
+        frame=loop if loop.origin == "user" else None,
+        fix=f"Check that what {place(loop)} waits for can come about, with the right name, path or state, and give the "
+        "loop a deadline that raises an error.",
+    )

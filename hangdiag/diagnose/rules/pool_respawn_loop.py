@@ -1,0 +1,40 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import deaths, how_it_died
+from hangdiag.diagnose.naming import plural, where
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.pools import POOL_WORKER
+from hangdiag.model import Kind
+
+
+@rule(
+    id="pool-respawn-loop",
+    family="pool-worker-died",
+    group="Queues and pools",
+    level=Level.KNOWN_BUG,
+    title="Pool workers die as they start, and are replaced for ever",
+    why="""
+        `multiprocessing.Pool` replaces any worker that exits. If each fails in the initializer, or while it imports
+        the main module, processes come and go and no task is ever taken.
+    """,
+    fix="""
+        Call the initializer once in the parent to see its exception, and with `spawn` put the program under
+        `if __name__ == "__main__":`. `ProcessPoolExecutor` raises an error in place of retrying.
+    """,
+    links=["https://github.com/python/cpython/issues/87472"],
+)
+def pool_respawn_loop(chain: Chain) -> Match | None:
+    link = chain.last(Kind.POOL_RESULT)
+    if link is None or not link.fact("respawning"):
+        return None
+    died = deaths(chain.scene, link.process)
+    mains = [main for child in chain.scene.children(link.process) if (main := chain.scene.main_of(child))]
+    starting = next(
+        (main for main in mains if patterns.has(main.python, POOL_WORKER) and not chain.scene.is_idle(main)), None
+    )
+    evidence = [f"{plural(len(died), 'worker')} died; the last, {how_it_died(died[-1])}."] if died else []
+    return Match(
+        summary=f"{link.who} waits in {link.where} for pool results, but every worker dies before it takes a task.",
+        blame=link,
+        evidence=evidence + ([f"A new worker is now in {where(starting)}."] if starting else []),
+    )

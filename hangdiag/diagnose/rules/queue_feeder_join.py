@@ -1,0 +1,44 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="queue-feeder-join",
+    group="Queues and pools",
+    level=Level.KNOWN_BUG,
+    title="A process cannot exit until what it put on a queue is read",
+    why="""
+        `multiprocessing.Queue.put()` hands the item to a feeder thread, and the process joins that thread at exit. If
+        the items do not fit in the pipe, the exit waits for a reader, who here waits for the exit or has gone.
+    """,
+    fix="""
+        Get every item from the queue before joining the process that put it. If the items may be lost, call
+        `cancel_join_thread()` on the queue in that process.
+    """,
+)
+def queue_feeder_join(chain: Chain) -> Match | None:
+    flushing = "multiprocess*.queues._finalize_join|multiprocess*.queues.join_thread"
+    link = next((link for link in chain.links if patterns.has(link.thread.python, flushing)), None)
+    if link is None:
+        return None
+    joiner = next(
+        (
+            each
+            for each in chain.links
+            if each.kind is Kind.PROCESS_EXIT and chain.after(each) is link and each.thread.python
+        ),
+        None,
+    )
+    if joiner is None:
+        return Match(
+            summary=f"{link.who} cannot exit: items that it put on a multiprocessing queue have not been read.",
+            blame=link,
+        )
+    return Match(
+        summary=f"{joiner.who} joins {link.who} in {joiner.where}, but that process cannot exit until its queued "
+        "items are read.",
+        blame=joiner,
+        fix=f"Get every item from the queue before the `join()` at {joiner.where}.",
+    )

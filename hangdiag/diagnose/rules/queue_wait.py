@@ -1,0 +1,64 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import deaths, ended_threads, how_it_died
+from hangdiag.diagnose.naming import plural
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+_QUEUES = (Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.QUEUE_DONE)
+
+
+@rule(
+    id="queue-wait",
+    group="Queues and pools",
+    level=Level.SYMPTOM,
+    title="A queue is waited on, and its other side has stopped",
+    why="""
+        `get()`, `put()` and `join()` wait for ever by default, and a queue does not know that its producer or consumer
+        has crashed, finished or skipped a `task_done()`.
+    """,
+    fix="""
+        Send the end marker, and call `task_done()`, in a `finally` block. Give the wait a timeout, and check then
+        that the other side is alive.
+    """,
+)
+def queue_wait(chain: Chain) -> Match | None:
+    link = (
+        chain.in_cycle(Kind.QUEUE_DONE)
+        or chain.in_cycle(Kind.QUEUE_SPACE)
+        or chain.in_cycle(*_QUEUES)
+        or chain.last(*_QUEUES)
+    )
+    if link is None:
+        return None
+    other, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
+    died = (
+        [f"Earlier, {how_it_died(event)}." for event in deaths(chain.scene, link.process)[-2:]]
+        if link.fact("shared")
+        else []
+    )
+    evidence = died or ended_threads(link)
+    if link.kind is Kind.QUEUE_DONE and link.fact("size") == 0:
+        return Match(
+            summary=f"{opening}. The queue is empty, but `task_done()` was never called for "
+            f"{plural(int(link.fact('unfinished') or 0), 'item')}.",
+            blame=link,
+            evidence=evidence,
+            fix=f"Call `task_done()` after every `get()`{f' in {other.where}' if other else ''}, in a `finally` "
+            "block so that "
+            "no `continue` or exception skips it.",
+        )
+    role = "fill" if link.kind is Kind.QUEUE_ITEM else "empty"
+    if other:
+        summary = f"{opening}; {other.who}, which could {role} it, {other.doing}."
+    else:
+        summary = opening + (f", and nothing is left that could {role} it." if link.is_abandoned else ".")
+    if link.kind is Kind.QUEUE_ITEM:
+        fix = "Have the producer send its end marker, one for each consumer, in a `finally` block."
+    else:
+        fix = "Keep a consumer running until the queue is drained, also after an error."
+    return Match(
+        summary=summary,
+        blame=link,
+        evidence=evidence,
+        fix=f"{fix} Give the wait at {link.where} a timeout, and check then that the other side is alive.",
+    )

@@ -1,0 +1,30 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import lock_label, reentry
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="reentrant-lock",
+    family="lock-deadlock",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="A thread waits for a lock that it holds itself",
+    why="A plain lock does not know its owner, so a second `acquire()` by the same thread or task waits for ever.",
+    fix="""
+        Move the inner call out of the locked block, give it a variant that expects the lock to be held, or use
+        `threading.RLock`.
+    """,
+)
+def reentrant_lock(chain: Chain) -> Match | None:
+    link = chain.root
+    if len(chain.cycle) != 1 or link.kind not in (Kind.LOCK, Kind.SEMAPHORE):
+        return None
+    can_be_rlock = link.fact("lock") == "lock" and link.kind is Kind.LOCK
+    return Match(
+        summary=f"In {link.who}, {reentry(link)}.",
+        blame=link,
+        fix=f"Do not reach {link.where} with {lock_label(link)} held: move the call out of the locked "
+        "block, or give it "
+        "a variant that does not lock." + (" Or make the lock a `threading.RLock()`." if can_be_rlock else ""),
+    )

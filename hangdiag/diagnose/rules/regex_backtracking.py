@@ -1,0 +1,34 @@
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import is_busy, is_moving
+
+
+@rule(
+    id="regex-backtracking",
+    family="busy-loop",
+    group="Other",
+    level=Level.MECHANISM,
+    title="A regular expression backtracks without end",
+    why="""
+        A pattern with nested or overlapping repeats, such as `(a+)+$`, takes exponential time on a text that almost
+        matches. The match holds the GIL, so no other thread runs meanwhile.
+    """,
+    fix="""
+        Rewrite the pattern so that each character can be matched in only one way, or use a possessive repeat (`++`)
+        or an atomic group on Python 3.11 and later.
+    """,
+)
+def regex_backtracking(chain: Chain) -> Match | None:
+    link = chain.root
+    thread = link.thread
+    in_engine = patterns.has((thread.native or ())[:4], "sre_*match*|sre_*search*|sre_*count*")
+    calls_pattern = "re.Pattern" in thread.operands or patterns.has((thread.python or ())[:1], "re.*")
+    is_one_call = bool(
+        thread.activity and thread.activity.same_instruction and is_busy(thread) and not is_moving(thread)
+    )
+    if not ((calls_pattern and is_one_call) or (in_engine and (chain.scene.is_text or is_one_call))):
+        return None
+    return Match(
+        summary=f"{link.who} has been in one regular expression match at {link.where} all this time.", blame=link
+    )

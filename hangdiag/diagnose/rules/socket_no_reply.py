@@ -1,0 +1,56 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="socket-no-reply",
+    group="I/O",
+    level=Level.SYMPTOM,
+    title="A socket's far end does not answer",
+    why="""
+        A socket waits for ever unless it is given a timeout. The peer may be stuck, may still be waiting for the rest
+        of the request, or may be gone without closing the connection.
+    """,
+    fix="Set a timeout on the connection, and find out at the far end why it does not answer.",
+)
+def socket_no_reply(chain: Chain) -> Match | None:
+    link = next((each for each in chain.cycle if each.kind is Kind.SOCKET), None) or chain.last(Kind.SOCKET)
+    if link is None:
+        return None
+    peer, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
+    timeout = f"Give the call at {link.where} a timeout."
+    if link.fact("state") == "unaccepted":
+        owner = "the same thread" if peer is link else peer.who if peer else "the server"
+        summary = f"{opening}, but the connection is still in the backlog: {owner} listens and has not accepted it."
+        fix = f"Start serving, in another thread or process, before connecting. {timeout}"
+        return Match(summary=summary, blame=link, fix=fix, level=Level.MECHANISM if chain.cycle else None)
+    if peer and peer.kind is Kind.SOCKET and link in chain.cycle:
+        both = "send without reading" if link.fact("writing") else "wait to receive"
+        return Match(
+            summary=f"Both ends of a connection {both}: {link.who} in {link.where}, and {peer.who} in {peer.where}.",
+            blame=link,
+            fix=(
+                "Read while sending, on at least one side. "
+                if link.fact("writing")
+                else "Check that the whole request is sent and flushed, with the terminator or length that the "
+                "other side expects. "
+            )
+            + timeout,
+            level=Level.MECHANISM,
+        )
+    # A peer that merely sleeps or waits explains nothing better than this does.
+    is_plain = peer is not None and chain.root.kind in (
+        Kind.TIMER,
+        Kind.EVENT,
+        Kind.CONDITION,
+        Kind.UNKNOWN,
+        Kind.ACCEPT,
+    )
+    return Match(
+        summary=opening + (f"; there, {peer.who} {peer.doing}." if peer else "."),
+        blame=link,
+        fix=f"{timeout} Then find out why {peer.where if peer else link.fact('peer') or 'the far end'} "
+        "does not answer.",
+        level=Level.CONTEXT if is_plain else None,
+    )

@@ -1,0 +1,28 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="stale-lock-file",
+    family="file-lock-wait",
+    group="Locks",
+    level=Level.MECHANISM,
+    title="A lock file was left behind, and its removal is awaited",
+    why="""
+        This kind of lock is just a file that exists. If its owner is killed, or the folder is restored from a cache,
+        the file stays and everyone else polls for ever.
+    """,
+    fix="Delete the lock file if nothing is using it, and keep lock files out of caches.",
+)
+def stale_lock_file(chain: Chain) -> Match | None:
+    link = chain.root
+    if not (link.kind is Kind.FILE_LOCK and link.is_abandoned):
+        return None
+    path = link.fact("path")
+    return Match(
+        summary=f"{link.who} polls in {link.where} for `{path}` to go away, but no process here has it open.",
+        blame=link,
+        fix=f"If no job on another machine is using it, delete `{path}`. Keep lock files out of caches and "
+        "saved workspaces.",
+    )

@@ -1,0 +1,34 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import command_of
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+
+@rule(
+    id="stdin-wait",
+    group="I/O",
+    level=Level.CONTEXT,
+    title="A process waits for input that nobody will type",
+    why="""
+        Something asked a question, or reads its input, on a stdin that stays open with nobody writing to it. When
+        its output is captured, the prompt is not even shown.
+    """,
+    fix="""
+        Give the answer by an option or the environment, or start the command with `stdin=subprocess.DEVNULL`
+        (`< /dev/null`) so that it fails at once.
+    """,
+)
+def stdin_wait(chain: Chain) -> Match | None:
+    link = chain.last(Kind.STDIN)
+    if link is None:
+        return None
+    output = chain.scene.file(link.process, 1)
+    captured = bool(output and output.kind == "pipe" and not output.outside)
+    at = f" in {link.where}" if link.thread.python else ""
+    return Match(
+        summary=f"{link.who} waits{at} for {link.what}"
+        + (", and its prompt is hidden in captured output." if captured else "."),
+        blame=link,
+        fix=f"Give {link.where if link.thread.python else command_of(link.process)} its answer by an option or the "
+        "environment, or run it with `stdin=subprocess.DEVNULL` (`< /dev/null`) so that it fails at once.",
+    )

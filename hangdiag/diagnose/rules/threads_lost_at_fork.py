@@ -1,0 +1,47 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import ended_threads, forked_from_threads
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.model import Kind
+
+_IN_PROCESS = (
+    Kind.UNKNOWN,
+    Kind.FUTURE,
+    Kind.CONDITION,
+    Kind.EVENT,
+    Kind.QUEUE_DONE,
+    Kind.QUEUE_SPACE,
+    Kind.POOL_RESULT,
+)
+
+
+@rule(
+    id="threads-lost-at-fork",
+    family="fork-inherited-lock",
+    group="Fork",
+    level=Level.MECHANISM,
+    title="A forked child waits for threads that stayed in its parent",
+    why="""
+        A thread pool that was started before `fork()` still looks alive in the child, but its threads were not
+        copied. Work that is handed to it there is never done.
+    """,
+    fix="""
+        Start processes with `multiprocessing.get_context("spawn")` or `"forkserver"`, or do not use the pool or its
+        library in the parent before forking.
+    """,
+)
+def threads_lost_at_fork(chain: Chain) -> Match | None:
+    link = chain.root
+    if link.kind not in _IN_PROCESS or not link.wait or link.fact("shared") or chain.cycle:
+        return None
+    is_private = link.wait.could_also == (link.process.id,) or (link.kind is Kind.POOL_RESULT and link.is_abandoned)
+    others = [each for each in link.process.threads if each is not link.thread and not chain.scene.is_idle(each)]
+    evidence = forked_from_threads(link)
+    if not evidence or not is_private or others or ended_threads(link) or link.wait.timed:
+        return None
+    library = next((each.module for each in link.thread.native or () if each.origin == "library"), None)
+    return Match(
+        summary=f"{link.who} waits in {link.where} for {f'the threads of {library}' if library else link.what}, but "
+        "the threads that would act were not copied by the fork.",
+        blame=link,
+        evidence=evidence,
+    )

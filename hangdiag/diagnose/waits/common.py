@@ -1,0 +1,127 @@
+"""What the modules that work out waits have in common."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from hangdiag.diagnose.scene import Scene, is_moving
+from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+
+MAX_RELEASERS = 32
+
+
+def wait_of(thread: Thread, kind: Kind, what: str, basis: Basis, **fields: Any) -> Wait:
+    """A wait with the timeout that the thread is seen to have."""
+    call = thread.syscall
+    timing: dict[str, Any]
+    if call and not (thread.kernel and thread.python):
+        timing = {"timed": call.timed, "remaining_s": call.remaining_s}
+    else:
+        timing = {"timed": thread.state == "running" or _has_timeout(thread)}
+    return Wait(waiter=thread.id, kind=kind, what=what, basis=basis, **(timing | fields))
+
+
+def _has_timeout(thread: Thread) -> bool:
+    frames = thread.python or ()
+    if any(isinstance(limit := frame.values.get("timeout"), int | float) and limit >= 0 for frame in frames[:3]):
+        return True
+    return bool(re.search(r"\btimeout=(?!None)|\.(wait|join|result)\(\d", calling_line(thread)))
+
+
+def calling_line(thread: Thread) -> str:
+    """The source of the innermost line outside the standard library."""
+    return next((frame.source or "" for frame in thread.python or () if frame.origin != "stdlib"), "")
+
+
+def receiver(thread: Thread, methods: str) -> str | None:
+    """What the program calls the object that it waits on: `jobs` in `jobs.get()`."""
+    line = calling_line(thread)[:200]
+    match = re.search(rf"([A-Za-z_][\w.]*(?:\[[^\]]*\])?(?:\(\))?)\.(?:{methods})\b", line)
+    return match[1] if match else None
+
+
+def named(noun: str, label: str | None) -> str:
+    return f"{noun} `{label}`" if label else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+def representatives(threads: Iterable[Thread]) -> tuple[ThreadId, ...]:
+    """One thread for each place, those that move first. This keeps a graph of thousands of threads sparse."""
+    places: dict[object, ThreadId] = {}
+    for thread in sorted(threads, key=lambda thread: not is_moving(thread)):
+        place = tuple((frame.function, frame.line) for frame in (thread.python or ())[:6])
+        wanted = tuple(use.key for use in thread.locks or () if use.role == "holds")
+        places.setdefault((is_moving(thread), thread.id if thread.is_main else place, wanted), thread.id)
+    return tuple(places.values())[:MAX_RELEASERS]
+
+
+def principals(scene: Scene, processes: Iterable[Process]) -> tuple[ThreadId, ...]:
+    """The threads that stand for whole processes, when the kernel names no thread."""
+    found: dict[ThreadId, None] = {}
+    for process in processes:
+        main = scene.main_of(process)
+        found |= dict.fromkeys([main.id] if main else scene.once(_active_threads, process))
+    return tuple(found)
+
+
+def _active_threads(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+    return representatives(thread for thread in process.threads if not scene.is_idle(thread))
+
+
+def active_threads(scene: Scene, process: Process, *, but: Thread) -> tuple[ThreadId, ...]:
+    return tuple(each for each in scene.once(_active_threads, process) if each != but.id)
+
+
+def _working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+    mains = [scene.threads[each] for each in principals(scene, scene.children(process))]
+    working = [each for each in mains if not scene.is_idle(each)]
+    return tuple(
+        each.id
+        for each in sorted(working, key=lambda each: not is_moving(each))
+        if not any("resource_tracker" in word for word in scene.process_of(each).argv)
+    )
+
+
+def working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+    return scene.once(_working_children, process)
+
+
+def anyone_nearby(scene: Scene, thread: Thread) -> tuple[ThreadId, ...]:
+    """A guess by elimination: the other threads of its process that are not idle, and its children."""
+    process = scene.process_of(thread)
+    return (*active_threads(scene, process, but=thread), *working_children(scene, process)[:MAX_RELEASERS])
+
+
+def _reach_index(scene: Scene, process: Process) -> dict[tuple[int | None, str], tuple[ThreadId, ...]]:
+    """Threads by an object that they can reach and a method that they name. None: they may reach anything."""
+    index: dict[tuple[int | None, str], list[Thread]] = defaultdict(list)
+    for thread in process.threads:
+        if thread.touches is None and thread.python and not scene.is_idle(thread):
+            index[None, ""].append(thread)
+        for address in thread.touches or ():
+            for verb in thread.verbs:
+                index[address, verb].append(thread)
+    return {key: representatives(threads) for key, threads in index.items()}
+
+
+def able_to_call(
+    scene: Scene, thread: Thread, address: int | None, verbs: Collection[str]
+) -> tuple[tuple[ThreadId, ...], Basis]:
+    """The other threads whose code could call one of these methods on the object."""
+    process = scene.process_of(thread)
+    if not address:
+        return anyone_nearby(scene, thread), Basis.GUESSED
+    index = scene.once(_reach_index, process)
+    likely = tuple(
+        dict.fromkeys(each for verb in verbs for each in index.get((address, verb), ()) if each != thread.id)
+    )
+    unread = tuple(each for each in index.get((None, ""), ()) if each != thread.id)
+    if likely and not any(is_moving(scene.threads[each]) for each in unread):
+        return likely, Basis.INFERRED
+    if likely or unread:
+        return (*likely, *unread), Basis.GUESSED
+    caller = next((frame for frame in thread.python or () if frame.origin != "stdlib"), None)
+    if (caller is None or caller.origin != "user") and (nearby := anyone_nearby(scene, thread)):
+        return nearby, Basis.GUESSED  # Libraries hand objects about in ways that cannot be followed.
+    alone = not any(other.python for other in process.threads if other is not thread)
+    return (), Basis.OBSERVED if alone else Basis.INFERRED

@@ -1,0 +1,157 @@
+"""Waits on pipes, sockets and terminals: who has the far end."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.naming import listed, process_name
+from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.waits.common import active_threads, calling_line, principals, wait_of
+from hangdiag.model import Basis, Kind, OpenFile, Process, Scalar, Thread, ThreadId, Wait
+
+_HANDLERS = "socketserver.finish_request|*.handle_request|*.handle_one_request"
+
+
+class Far(NamedTuple):
+    """One descriptor's part in a wait."""
+
+    kind: Kind
+    what: str
+    file: OpenFile
+    releasers: tuple[ThreadId, ...] = ()
+    processes: tuple[Process, ...] | None = None  # None: the far end is, or may be, out of our sight.
+    basis: Basis = Basis.OBSERVED
+    is_own: bool = False  # Both ends are in the waiter's process, as with a wake-up pipe.
+
+
+def descriptor_wait(scene: Scene, thread: Thread, reads: tuple[int, ...], writes: tuple[int, ...]) -> Wait | None:
+    process = scene.process_of(thread)
+    ends = [
+        far_end(scene, thread, file, writing=writing)
+        for writing, fds in ((True, writes), (False, reads))
+        for fd in fds
+        if (file := scene.file(process, fd))
+    ]
+    if not ends:
+        return None
+    telling = [end for end in ends if not end.is_own and end.kind is not Kind.UNKNOWN] or ends
+    first = min(telling, key=lambda end: (end.kind is Kind.ACCEPT, not end.releasers))
+    releasers = tuple(dict.fromkeys(each for end in telling for each in end.releasers))
+    in_sight = all(end.processes is not None for end in ends) and len(ends) == len(reads) + len(writes)
+    file = first.file
+    facts: dict[str, Scalar] = {"fd": file.fd, "peer": file.peer, "state": file.state, "queued": file.queued}
+    facts |= {"writing": file.fd in writes, "own": first.is_own, "terminal": file.kind == "tty"}
+    return wait_of(
+        thread,
+        first.kind,
+        first.what,
+        first.basis,
+        key=file.key,
+        releasers=releasers or None,
+        could_also=tuple({each.id: None for end in ends for each in end.processes or ()}) if in_sight else None,
+        idle=first.kind is Kind.ACCEPT,
+        facts={name: value for name, value in facts.items() if value or name == "fd"},
+    )
+
+
+def far_end(scene: Scene, thread: Thread, file: OpenFile, *, writing: bool) -> Far:
+    if file.kind == "socket":
+        return _socket_end(scene, thread, file, writing)
+    if file.kind in ("pipe", "fifo"):
+        return _pipe_end(scene, thread, file, writing)
+    if file.kind == "tty":
+        return (
+            Far(Kind.PIPE_SPACE, "the terminal to accept output", file)
+            if writing
+            else Far(Kind.STDIN, "input from the terminal", file)
+        )
+    return Far(Kind.UNKNOWN, f"`{file.label}`", file)
+
+
+def _blocked_on(scene: Scene, process: Process) -> dict[str, list[ThreadId]]:
+    """The threads in a system call on each pipe or socket."""
+    blocked: dict[str, list[ThreadId]] = {}
+    for thread in process.threads:
+        for fd in (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ():
+            if file := scene.file(process, fd):
+                blocked.setdefault(file.key, []).append(thread.id)
+    return blocked
+
+
+def pipe_holders(scene: Scene, key: str | None, mode: str) -> list[Process]:
+    return list({holder.id: holder for holder, end in scene.ends(key) if mode in end.mode}.values())
+
+
+def _pipe_end(scene: Scene, thread: Thread, pipe: OpenFile, writing: bool) -> Far:
+    process = scene.process_of(thread)
+    holders = pipe_holders(scene, pipe.key, "r" if writing else "w")
+    others = [holder for holder in holders if holder is not process]
+    visible = [holder for holder in others if holder.in_tree or (holder.threads and not writing and pipe.fd)]
+    if not writing and pipe.fd == 0 and (pipe.outside or not visible or "input(" in calling_line(thread)):
+        feeders = () if pipe.outside else principals(scene, visible)
+        in_sight = bool(feeders) and len(visible) == len(others)
+        return Far(Kind.STDIN, "input on stdin", pipe, feeders, tuple(holders) if in_sight else None)
+    noun = (
+        f"FIFO `{pipe.label}`"
+        if pipe.kind == "fifo"
+        else {1: "its stdout pipe", 2: "its stderr pipe"}.get(pipe.fd, "a pipe")
+    )
+    names = listed([process_name(holder) for holder in others], 2)
+    if writing:
+        kind, what = Kind.PIPE_SPACE, f"room in {noun}" + (f", read by {names}" if others else "")
+    else:
+        kind, what = Kind.PIPE_DATA, f"data or end of file on {noun}" + (f" from {names}" if others else "")
+    in_sight = bool(holders) and not pipe.outside and pipe.kind == "pipe" and all(each.in_tree for each in holders)
+    processes = tuple(holders) if in_sight else None
+    if holders and not others and not pipe.outside:
+        own = active_threads(scene, process, but=thread)
+        return Far(
+            kind, what, pipe, own or (thread.id,), processes, Basis.GUESSED if own else Basis.OBSERVED, is_own=True
+        )
+    releasers = tuple(each for each in principals(scene, visible) if each != thread.id)
+    return Far(kind, what, pipe, () if pipe.outside else releasers, processes)
+
+
+def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -> Far:
+    process = scene.process_of(thread)
+    if socket.state == "listening":
+        return Far(Kind.ACCEPT, f"a client on {socket.label}", socket)
+    peers = list({peer.id: peer for peer, _ in scene.ends(socket.peer_key)}.values())
+    address = socket.peer or "a socket's far end"
+    if socket.state == "connecting":
+        what = f"a connection to {address}"
+    else:
+        what = f"{address} to read what it sends" if writing else f"a reply from {address}"
+    others = [peer for peer in peers if peer is not process]
+    what += f", held by {listed([process_name(peer) for peer in others], 2)}" if others else ""
+    inside = [peer for peer in peers if peer.in_tree]
+    processes = tuple(peers) if peers and len(inside) == len(peers) else None
+    is_own = bool(peers) and not others and socket.label == socket.peer
+    direct = [
+        each
+        for peer in inside
+        for each in scene.once(_blocked_on, peer).get(socket.peer_key or "", ())
+        if each != thread.id
+    ]
+    if direct or not inside:
+        return Far(Kind.SOCKET, what, socket, tuple(direct), processes, is_own=is_own)
+    working = [each for peer in inside for each in active_threads(scene, peer, but=thread)]
+    handlers = [each for each in working if patterns.has(scene.threads[each].python, _HANDLERS)]
+    if not working:
+        return Far(Kind.SOCKET, what, socket, principals(scene, inside), processes, is_own=is_own)
+    basis = Basis.INFERRED if handlers or (len(working) == 1 and others) else Basis.GUESSED
+    return Far(Kind.SOCKET, what, socket, tuple(handlers or working), processes, basis, is_own)
+
+
+def blind_pipe_wait(scene: Scene, thread: Thread, *, writing: bool) -> Wait | None:
+    """The thread waits on a pipe, but we may not see which. Take those that lead to another process of the tree."""
+    process = scene.process_of(thread)
+    pipes = [file for file in process.files or () if file.kind == "pipe" and file.mode == ("w" if writing else "r")]
+    full = [pipe for pipe in pipes if pipe.queued and pipe.capacity and pipe.queued > pipe.capacity - 8192]
+    linked = [pipe for pipe in pipes if far_end(scene, thread, pipe, writing=writing).releasers]
+    fds = tuple(pipe.fd for pipe in (full if writing and full else linked or pipes))
+    wait = descriptor_wait(scene, thread, () if writing else fds, fds if writing else ())
+    if wait is None or (writing and len(full) == 1):
+        return wait
+    return replace(wait, basis=Basis.INFERRED if linked or len(fds) == 1 else Basis.GUESSED, could_also=None)

@@ -1,0 +1,62 @@
+"""Waits for flock and lockf, and for lock files that are polled."""
+
+from hangdiag.diagnose.naming import basename, listed, process_name
+from hangdiag.diagnose.scene import Scene, loop_frame
+from hangdiag.diagnose.waits.common import principals, wait_of
+from hangdiag.model import Basis, Kind, Thread, Wait
+
+
+def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
+    process, call = scene.process_of(thread), thread.syscall
+    file = scene.file(process, call.fds[0]) if call and call.name == "flock" and call.fds else None
+    lock = scene.local(thread, "torch.utils.file_baton.wait|filelock._api.acquire")
+    path = (
+        file.label
+        if file
+        else lock.value("lock_file_path") or lock.value("_lock_file") or lock.get("_context").value("lock_file")
+    )
+    path = path or (loop.values.get("lock_file") if (loop := loop_frame(thread)) else None)
+    if file is None and path is None:  # By elimination: a file that it has open, and that another has locked.
+        file = next((each for each in process.files or () if not each.lock and _is_locked(scene, each.key)), None)
+        path = file.label if file else None
+    key = file.key if file else f"{process.id.rpartition('/')[0]}/{path}"
+    polled = not (call and call.name == "flock")
+    ends = [(holder, end) for holder, end in scene.ends(key) if not (holder is process and file and end.fd == file.fd)]
+    locked = [(holder, end) for holder, end in ends if end.lock]
+    # The owner of a plain lock file usually keeps it open.
+    holders = list({holder.id: holder for holder, _ in locked or (ends if polled else ())}.values())
+    what = f"the lock on `{basename(str(path))}`" if path else "a file lock"
+    facts = {"path": path, "polled": polled, "holders": listed([process_name(holder) for holder in holders], 3)}
+    if not holders:
+        searched = polled and bool(path) and str(path).startswith("/") and not scene.is_text
+        return wait_of(
+            thread, Kind.FILE_LOCK, what, Basis.INFERRED, key=key, releasers=() if searched else None, facts=facts
+        )
+    inside = [holder for holder in holders if holder.in_tree]
+    releasers = principals(scene, [holder for holder in inside if holder is not process])
+    if process in inside and not releasers:
+        own = [each for each in process.threads if each.python and each is not thread and _may_hold_file_lock(each)]
+        releasers = tuple(each.id for each in own) or (thread.id,)
+    scope = tuple(holder.id for holder in holders) if len(inside) == len(holders) and not polled else None
+    basis = Basis.OBSERVED if locked else Basis.INFERRED
+    return wait_of(
+        thread, Kind.FILE_LOCK, what, basis, key=key, releasers=releasers or None, could_also=scope, facts=facts
+    )
+
+
+def _is_locked(scene: Scene, key: str) -> bool:
+    return any(end.lock for _, end in scene.ends(key))
+
+
+def _may_hold_file_lock(thread: Thread) -> bool:
+    """Of a process's threads, those that may have taken its file lock: the main one, or any that is not a daemon."""
+    return bool(thread.is_main or thread.is_daemon is False)
+
+
+def polls_for_lock(scene: Scene, thread: Thread) -> bool:
+    """Whether a sleeping thread is in a loop that tries for a file lock."""
+    loop = loop_frame(thread)
+    if loop and loop.values.get("tries_file_lock"):
+        return True
+    files = scene.process_of(thread).files or ()
+    return bool(loop) and any(not file.lock and file.kind == "file" and _is_locked(scene, file.key) for file in files)

@@ -1,0 +1,110 @@
+"""Waits on queues, events, conditions and barriers: things that have no holder."""
+
+from hangdiag.diagnose import patterns
+from hangdiag.diagnose.scene import Object, Scene
+from hangdiag.diagnose.waits.common import (
+    able_to_call,
+    anyone_nearby,
+    named,
+    principals,
+    receiver,
+    representatives,
+    wait_of,
+)
+from hangdiag.model import Basis, Kind, Scalar, Thread, ThreadId, Wait
+
+# For each kind: its wording, its noun, the methods that wait, the methods that end the wait, and the owning frame.
+_KINDS = {
+    Kind.QUEUE_ITEM: ("an item on {}", "queue", "get", ("put", "put_nowait"), "*queue*.get"),
+    Kind.QUEUE_SPACE: ("room on {}", "queue", "put", ("get", "get_nowait"), "*queue*.put"),
+    Kind.QUEUE_DONE: ("every item of {} to be done", "queue", "join", ("task_done",), "*queue*.join"),
+    Kind.EVENT: ("{} to be set", "event", "wait", ("set",), "*.wait"),
+    Kind.CONDITION: ("{} to be notified", "condition", "wait|wait_for", ("notify", "notify_all"), "*.wait"),
+    Kind.BARRIER: ("the others to reach {}", "barrier", "wait", ("wait",), "threading._wait|threading._enter"),
+    Kind.SEMAPHORE: ("{}", "semaphore", "acquire", ("release",), "threading.acquire"),
+}
+SIGNALLED_KINDS = frozenset(_KINDS)
+
+
+def signalled_wait(scene: Scene, thread: Thread, kind: Kind) -> Wait:
+    wording, noun, methods, verbs, owner = _KINDS[kind]
+    process, frames = scene.process_of(thread), thread.python or ()
+    # Event.wait calls Condition.wait, so the event is the `self` of the second frame.
+    frame = patterns.first(frames[1:] if kind is Kind.EVENT and not thread.task else frames, owner)
+    subject = Object(process, *frame.refs.get("self", ())[:1]) if frame else Object(process)
+    label = receiver(thread, methods)
+    facts: dict[str, Scalar] = {
+        "label": label,
+        "size": subject.value("_queue" if thread.task else "queue"),
+        "unfinished": subject.value("_unfinished_tasks" if thread.task else "unfinished_tasks"),
+        "parties": subject.value("_parties"),
+        "arrived": subject.value("_count"),
+    }
+    what, key = wording.format(named(noun, label)), f"{process.id}/{subject.address:x}" if subject else None
+    if any((each.module or "").startswith("multiprocess") for each in frames[:2]) or (
+        frame and (frame.module or "").startswith("multiprocess")
+    ):
+        key, releasers, scope = _across_processes(scene, thread, subject)
+        basis = Basis.INFERRED if key else Basis.GUESSED
+        facts["shared"] = True
+    else:
+        releasers, basis = able_to_call(scene, thread, subject.address, verbs)
+        releasers = tuple(
+            each for each in releasers if not _waits_likewise(scene, scene.threads[each], thread, subject)
+        )
+        scope = (process.id,) if subject else None
+    known = {name: value for name, value in facts.items() if value is not None}
+    found = releasers if releasers or basis is not Basis.GUESSED else None
+    return wait_of(thread, kind, what, basis, key=key, releasers=found, could_also=scope, facts=known)
+
+
+def _waits_likewise(scene: Scene, other: Thread, thread: Thread, subject: Object) -> bool:
+    """A thread in the same wait on the same object cannot be the one to end it."""
+    frames = (other.python or ())[:3]
+    same_object = bool(subject) and any(subject.address in frame.refs.get("self", ()) for frame in frames)
+    return same_object and scene.entry(other) is scene.entry(thread)
+
+
+def _across_processes(
+    scene: Scene, thread: Thread, subject: Object
+) -> tuple[str | None, tuple[ThreadId, ...], tuple[str, ...] | None]:
+    """A multiprocessing queue is a pipe, so its users are the processes that have that open."""
+    process = scene.process_of(thread)
+    pipe = scene.file(process, subject.get("_reader").value("_handle"))
+    if pipe is None:
+        parent = [each for each in [scene.processes.get(process.parent or "")] if each and each.python_version]
+        return None, (*anyone_nearby(scene, thread), *principals(scene, parent)), None
+    users = {user.id: user for user, _ in scene.ends(pipe.key)}
+    mains = [scene.threads[each] for each in principals(scene, users.values()) if each != thread.id]
+    releasers = representatives(each for each in mains if scene.entry(each) is not scene.entry(thread))
+    own = tuple(each for each in anyone_nearby(scene, thread) if "put" in scene.threads[each].verbs)
+    return pipe.key, tuple(dict.fromkeys((*releasers, *own))), tuple(users)
+
+
+def connection_wait(scene: Scene, thread: Thread) -> Wait:
+    """Whoever is using a connection will give it back. A connection that was dropped unreturned has no user."""
+    process, pool = scene.process_of(thread), scene.local(thread, "urllib3.connectionpool._get_conn")
+    library = next((frame.module or "" for frame in thread.python or () if frame.origin == "library"), "").split(".")[0]
+    target = f" to {pool.value('host')}:{pool.value('port')}" if pool.value("host") else ""
+    size = pool.get("pool").value("maxsize") or scene.local(thread, "queue.get").value("maxsize")
+    own = {frame.function for frame in thread.python or () if frame.origin == "user"}
+    users = [
+        other
+        for other in process.threads
+        if other is not thread
+        and scene.entry(other) is not scene.entry(thread)
+        and any(
+            (frame.module or "").startswith(library) or frame.function in own - {"<module>"}
+            for frame in other.python or ()
+        )
+    ]
+    return wait_of(
+        thread,
+        Kind.CONNECTION,
+        f"a free connection{target} from {library or 'its'}'s pool",
+        Basis.GUESSED if scene.is_text else Basis.INFERRED,
+        key=f"{process.id}/{pool.address:x}/{library}",
+        releasers=representatives(users) or (None if scene.is_text else ()),
+        could_also=(process.id,),
+        facts={"library": library, "size": size},
+    )

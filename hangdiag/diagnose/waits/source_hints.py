@@ -1,0 +1,35 @@
+"""The last resort: what the innermost line's own text says that it waits for."""
+
+import re
+
+from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.waits import file_locks, joins, kernel, signalling
+from hangdiag.diagnose.waits.common import anyone_nearby, named, receiver, wait_of
+from hangdiag.model import Basis, Kind, Thread, Wait
+
+_DEVICE_CALL = re.compile(r"(?:cuda|mps|xpu|stream|event)\w*(?:\(\))?\.synchronize\(|_(?:cuda|mps)_\w*[sS]ynchronize\(")
+
+
+def source_wait(scene: Scene, thread: Thread) -> Wait | None:
+    line = (thread.python[0].source or "") if thread.python else ""
+    if "_queue.SimpleQueue" in thread.operands:
+        return signalling.signalled_wait(scene, thread, Kind.QUEUE_ITEM)
+    if _DEVICE_CALL.search(line):
+        return wait_of(thread, Kind.DEVICE, "the GPU to finish its queued work", Basis.INFERRED)
+    if thread.syscall and thread.syscall.address:
+        return None  # A Python lock would have been recognised by its address.
+    if re.search(r"\bsleep\(", line):
+        return kernel.sleep_wait(scene, thread)
+    if re.search(r"\b(?:flock|lockf)\(", line):
+        return file_locks.file_lock_wait(scene, thread)
+    if re.search(r"\bos\.(?:wait\w*|system)\(", line):
+        return joins.process_wait(scene, thread)
+    if re.search(r"\b(?:input|getpass|stdin\.read\w*)\(", line):
+        return wait_of(thread, Kind.STDIN, "input on stdin", Basis.INFERRED)
+    if re.search(r"sock\w*\.(?:recv\w*|connect|sendall)\(", line):
+        return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
+    entered = re.fullmatch(r"with ([\w.\[\]'\"]*(?:lock|mutex)[\w\]'\"]*):", line, re.IGNORECASE)
+    if label := entered[1] if entered else ".acquire(" in line and receiver(thread, "acquire"):
+        others = anyone_nearby(scene, thread) or None
+        return wait_of(thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts={"label": label})
+    return None

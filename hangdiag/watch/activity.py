@@ -1,0 +1,144 @@
+"""Turn repeated samples of each thread into what it has been doing. Pure: the caller supplies the times."""
+
+from collections import deque
+from typing import NamedTuple
+
+from hangdiag.capture.cpython.digest import Digest
+from hangdiag.capture.system import Counters
+from hangdiag.model import Activity, Change, Process, Thread
+
+_MAX_STATES = 512  # A loop with more states than this looks like progress.
+_MAX_SAMPLES = 64
+_NO_COUNTERS = Counters(0.0, 0, 0)
+
+
+class Sample(NamedTuple):
+    at: float
+    counters: Counters
+    digest: Digest | None = None
+    parked: bool = False  # In a wait that has no timeout.
+    socket_bytes: int = 0
+    wants_gil: bool = False
+    place: int | None = None  # Of its Python stack, when its variables cannot be read.
+
+
+def sample_of(at: float, process: Process, thread: Thread, counters: Counters | None, digest: Digest | None) -> Sample:
+    call = thread.syscall
+    waited = {*call.fds, *call.write_fds} if call else set()
+    socket_bytes = sum(file.transferred or 0 for file in process.files or () if file.fd in waited) if waited else 0
+    # Signals and spurious wake-ups end these without anything having been achieved.
+    untimed = bool(call and not call.timed and call.name not in ("signal", "epoll"))
+    parked = thread.state == "disk" or (untimed and thread.state == "sleeping")
+    # Only the memory reader knows whether the interpreter is finalizing, and only it reads variables.
+    blind = bool(thread.python) and process.finalizing is None
+    place = hash(tuple((frame.function, frame.line) for frame in thread.python or ())) if blind else None
+    return Sample(at, counters or _NO_COUNTERS, digest, parked, socket_bytes, bool(thread.wants_gil), place)
+
+
+class Track:
+    """The recent past of one thread or task."""
+
+    def __init__(self, first: Sample, *, is_new: bool, is_task: bool) -> None:
+        """`is_new`: it was not there at the look before, which is itself a change."""
+        self._samples = deque([first], maxlen=_MAX_SAMPLES)
+        self._change: Change | None = "stack" if is_new else None
+        # When each state was first seen, and as what kind of change.
+        self._states: dict[object, tuple[float, Change | None]] = {_state(first): (first.at, self._change)}
+        self._is_task = is_task
+        self.changed_at = first.at
+        self.counted = first.counters  # At the latest full look.
+
+    @property
+    def latest(self) -> Sample:
+        return self._samples[-1]
+
+    def add(self, sample: Sample) -> Change | None:
+        before = self.latest
+        if sample.counters == before.counters and not self._is_task:
+            sample = sample._replace(digest=before.digest)
+        change = self._judge(before, sample, is_new=self._remember(sample))
+        if change:
+            self.changed_at, self._change = sample.at, change
+        elif self._change in ("stack", "values") and sample.digest and _between(before, sample).is_busy:
+            # It is back where it was before, so what looked new since then was only another part of its loop.
+            self.changed_at, self._change = min(
+                self._states[_state(sample)], (self.changed_at, self._change), key=_when
+            )
+        self._samples.append(sample)
+        return change
+
+    def forget_wait(self) -> None:
+        self._samples[-1] = self.latest._replace(parked=False)
+
+    def _judge(self, before: Sample, now: Sample, *, is_new: bool) -> Change | None:
+        if now.socket_bytes != before.socket_bytes and now.socket_bytes and before.socket_bytes:
+            return "io"
+        if now.counters == before.counters and not self._is_task:
+            return None
+        if before.parked:
+            return "released"
+        if now.counters.io_bytes != before.counters.io_bytes:
+            return "io"
+        if is_new:
+            same_calls = now.digest and before.digest and now.digest.calls == before.digest.calls
+            return "values" if same_calls else "stack"
+        if self._is_task or (now.wants_gil and before.wants_gil):
+            return None
+        if now.place is not None and not now.wants_gil:
+            return "computing"  # It ran, and we cannot see its variables, so it may have got somewhere.
+        return "computing" if _between(before, now).is_busy and self._hides_progress(before, now) else None
+
+    def _remember(self, sample: Sample) -> bool:
+        if _state(sample) in self._states:
+            return False
+        if len(self._states) >= _MAX_STATES:
+            self._states.clear()
+        self._states[_state(sample)] = sample.at, "values"
+        return True
+
+    @staticmethod
+    def _hides_progress(before: Sample, now: Sample) -> bool:
+        if now.digest is None or before.digest is None:
+            return True
+        if now.digest.backtracking:
+            return False
+        one_native_call = now.digest.instruction == before.digest.instruction and now.digest.in_call
+        return now.digest.opaque or one_native_call or not now.digest.in_while
+
+    def activity(self, window_s: float) -> Activity:
+        now = self.latest
+        inside = sum(sample.at > now.at - window_s for sample in self._samples)
+        samples = list(self._samples)[-inside - 1 :]
+        digests = [sample.digest for sample in samples if sample.digest]
+        totals = _between(samples[0], now)
+        quiet_s = now.at - self.changed_at
+        return Activity(
+            window_s=round(totals.window_s, 3),
+            cpu_s=round(totals.cpu_s, 4),
+            wakeups=totals.wakeups,
+            io_bytes=totals.io_bytes,
+            samples=len(samples),
+            quiet_s=round(quiet_s, 3),
+            change=self._change if quiet_s < window_s else None,
+            stable_frames=_common_length([digest.calls for digest in digests]) if digests else None,
+            same_instruction=len(digests) > 1 and len({digest.instruction for digest in digests}) == 1,
+        )
+
+
+def _state(sample: Sample) -> object:
+    return (sample.digest.calls, sample.digest.values) if sample.digest else sample.place
+
+
+def _when(change: tuple[float, Change | None]) -> float:
+    return change[0]
+
+
+def _between(first: Sample, last: Sample) -> Activity:
+    cpu_s, wakeups, io_bytes = (after - before for before, after in zip(first.counters, last.counters, strict=True))
+    io_bytes += max(last.socket_bytes - first.socket_bytes, 0) if first.socket_bytes else 0
+    return Activity(window_s=last.at - first.at, cpu_s=cpu_s, wakeups=int(wakeups), io_bytes=int(io_bytes))
+
+
+def _common_length(stacks: list[tuple[int, ...]]) -> int:
+    columns = zip(*stacks, strict=False)
+    return next((depth for depth, calls in enumerate(columns) if len(set(calls)) > 1), min(map(len, stacks)))
