@@ -144,7 +144,7 @@ class PySpyReader(Reader):
             self._dump.parent_pid = int(process["pid"])
             return
         self._dump = self.new_dump("py-spy", lists_all_threads=True)
-        self._dump.pid, self._dump.argv = int(process["pid"]), mask_arguments(process["command"].split())
+        self._dump.pid, self._dump.argv = int(process["pid"]), mask_arguments(process["command"].split()[:100])
 
     def _start_thread(self, thread: re.Match[str]) -> None:
         stack = Stack(

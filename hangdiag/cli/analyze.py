@@ -1,0 +1,60 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hangdiag.cli import options
+
+
+@click.command(
+    short_help="Diagnose pasted stack dumps, logs or saved reports.",
+    epilog="Exit status: 0 no finding; 1 a finding; 2 bad usage or unreadable input; 125 hangdiag failed.",
+)
+@options.json_option
+@options.report_dir_option
+@options.rules_option
+@click.argument("paths", metavar="PATH... | -", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+@click.pass_context
+def analyze(
+    context: click.Context, /, paths: tuple[str, ...], as_json: bool, report_dir: str | None, signatures: Any
+) -> None:
+    """Diagnose a hang from the text it left behind: files, folders, or - for standard input. Any may be gzipped.
+
+    Reads py-spy, pystack, gdb, lldb, eu-stack, faulthandler, pytest-timeout, Python tracebacks, macOS sample and
+    spindump, asyncio ps and pstree, torchrun and NCCL logs, kernel hung-task messages, and report.json.
+
+    \b
+      hangdiag analyze ci.log
+      py-spy dump --pid 4100 | hangdiag analyze -
+      hangdiag analyze --report-dir out hangdiag-report/report.json
+    """
+    from hangdiag.diagnose import diagnose
+    from hangdiag.report.stored import encode, load_snapshot
+    from hangdiag.traces.inputs import read_inputs
+    from hangdiag.traces.limits import BadInput
+
+    if not paths:
+        raise click.UsageError("give a file, a folder, or - for standard input", context)
+    try:
+        diagnosis = diagnose(read_inputs(paths, load_snapshot), signatures)
+    except BadInput as error:
+        raise click.ClickException(str(error)) from None
+
+    failure = None
+    if report_dir is not None:
+        from hangdiag.report.folder import ReportFolder
+
+        try:
+            ReportFolder(report_dir).write(diagnosis)
+        except OSError as error:
+            failure = f"cannot write the report to {report_dir}: {error.strerror or error}; choose another --report-dir"
+    if as_json:
+        click.echo(encode(diagnosis).rstrip())
+    else:
+        from hangdiag.report.terminal import print_report
+
+        print_report(diagnosis, sys.stdout, report_dir=None if failure or report_dir is None else Path(report_dir))
+    if failure:
+        raise click.ClickException(failure)
+    context.exit(1 if diagnosis.findings else 0)
