@@ -27,6 +27,8 @@ class ResultsSoFar:
         writer.pytest_sessionstart()
         self._spool.seek(0)
         for data in map(json.loads, self._spool):
+            if isinstance(data["longrepr"], list):  # A skip's place and reason, which were a tuple before JSON.
+                data["longrepr"] = tuple(data["longrepr"])
             if data["$report_type"] == "CollectReport":
                 writer.pytest_collectreport(pytest.CollectReport._from_json(data))
             else:

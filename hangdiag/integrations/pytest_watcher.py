@@ -171,7 +171,7 @@ class _PytestWatcher:
         monitor = Monitor(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
         if sys.platform == "linux":  # Elsewhere capture numbers threads in its own way.
             monitor.goals = (thread_id(self._target.pid, tid),)
-        return Coordinator(monitor, settings, sys.stderr, annotate_ci=True, amend=self._name_test, excuses=_excuses)
+        return Coordinator(monitor, settings, sys.stderr, in_job_log=True, amend=self._name_test, excuses=_excuses)
 
     def _name_test(self, snapshot: Snapshot) -> Snapshot:
         return replace(snapshot, test=phase.test) if (phase := self._phase) else snapshot

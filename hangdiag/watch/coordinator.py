@@ -29,7 +29,7 @@ class Coordinator:
         settings: Settings,
         stream: TextIO | None,
         *,
-        annotate_ci: bool = False,
+        in_job_log: bool = False,
         amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
         excuses: Callable[[Diagnosis], bool] = lambda _: False,
     ) -> None:
@@ -38,7 +38,7 @@ class Coordinator:
         self.monitor = monitor
         self.settings = settings
         self._stream = stream
-        self._annotate_ci = annotate_ci
+        self._in_job_log = in_job_log
         self._amend = amend
         self._draft: Draft | None = None
         self._stall_reported_at: dict[object, float] = {}
@@ -117,7 +117,7 @@ class Coordinator:
         snapshot = self._amend(self.monitor.snapshot(trigger))
         # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
         diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
-        self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, annotate_ci=self._annotate_ci)
+        self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)
         return self._draft
 
     def _diagnose(self, snapshot: Snapshot) -> Diagnosis:

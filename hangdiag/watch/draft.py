@@ -16,14 +16,14 @@ from hangdiag.watch.console import say, say_internal_error
 class Draft:
     """A diagnosis that improves as sources answer. It may be saved many times, and is published once."""
 
-    def __init__(self, diagnosis: Diagnosis, report_dir: str, stream: TextIO | None, *, annotate_ci: bool) -> None:
+    def __init__(self, diagnosis: Diagnosis, report_dir: str, stream: TextIO | None, *, in_job_log: bool) -> None:
         self.diagnosis = diagnosis
         self.native_tried: set[ProcessId] = set()
         self.held_back: list[Gap] = []  # Native stacks not taken because a pause could harm a job that goes on.
         self._report_dir = report_dir
         self._folder = ReportFolder(report_dir)
         self._stream = stream
-        self._annotate_ci = annotate_ci
+        self._in_job_log = in_job_log
         self._lock = threading.Lock()
         self._saved: Diagnosis | None = None
         self._published = False
@@ -70,9 +70,11 @@ class Draft:
         with _contained():
             from hangdiag.report.terminal import print_report
 
+            if self._in_job_log:
+                stream.write("\n")  # The job may have stopped in the middle of a line.
             print_report(diagnosis, stream, report_dir=report_dir)
             stream.flush()
-        if self._annotate_ci and os.environ.get("GITHUB_ACTIONS") == "true":
+        if self._in_job_log and os.environ.get("GITHUB_ACTIONS") == "true":
             with _contained():
                 from hangdiag.report import github
 

@@ -29,7 +29,7 @@ ENDED_BY_HANGDIAG = 124
 WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
-_ONE_CANCEL_S = 30.0  # Signals this close together are one cancellation, and get one report.
+_ONE_CANCEL_S = 15.0  # Signals this close together are one cancellation, and get one report.
 _HEARTBEAT_S = 2.0
 
 
@@ -116,7 +116,7 @@ class _Supervisor:
 
     def _cancel(self) -> None:
         try:
-            if time.monotonic() - self._cancelled_at > _ONE_CANCEL_S:
+            if not self._is_being_cancelled():
                 due = time.monotonic() + _CANCEL_PATIENCE_S
                 self._await(self._watch().request("signal", ending=False, due=due), due)
         finally:
@@ -124,6 +124,9 @@ class _Supervisor:
             cancels, self._cancels = self._cancels, []
             for number in dict.fromkeys(cancels):
                 self._pass_on(number)
+
+    def _is_being_cancelled(self) -> bool:
+        return time.monotonic() - self._cancelled_at < _ONE_CANCEL_S
 
     def _await(self, request: Request, due: float) -> None:
         watcher = self._watch()
@@ -192,7 +195,7 @@ class _Supervisor:
         from hangdiag.watch.watcher import Watcher
 
         if not self._watcher:
-            self._watcher = Watcher(self._build_coordinator, self._signals.wake)
+            self._watcher = Watcher(self._build_coordinator, self._signals.wake, excused=self._is_being_cancelled)
         return self._watcher
 
     def _build_coordinator(self) -> Coordinator:
@@ -216,7 +219,7 @@ class _Supervisor:
             sudo=settings.sudo,
         )
         monitor.ignore(self._strangers)
-        return Coordinator(monitor, settings, sys.stderr, annotate_ci=True)
+        return Coordinator(monitor, settings, sys.stderr, in_job_log=True)
 
 
 def _start_relay(pattern: str | None) -> Relay | None:
