@@ -15,14 +15,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
-# It computes in one thread, so that even the default collector has a thread to pause.
+# Given an argument, it computes in one thread, so that even the default collector has a thread to pause.
 TARGET = """
 import hashlib, sys, threading
-threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha1", b"", b"", 2**31 - 1), daemon=True).start()
+if sys.argv[1:]:
+    threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha1", b"", b"", 2**31 - 1), daemon=True).start()
 for _ in range(20):
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 print("ready", flush=True)
@@ -38,6 +39,7 @@ CASES = [
 ]
 ATTACHED_S = {"lldb": 0.1, "pystack": 0.02, "auto": 0.0}
 PATIENCE_S = 90
+ROUNDS_AT_ONCE = 3  # hangdiag spends most of a round only watching.
 
 
 def wait_for(condition, seconds=PATIENCE_S, pause=0.01):
@@ -99,10 +101,10 @@ def one_round(native, who, number, delay_s, from_attach):
     """What went wrong, if anything; whether the kill found the target traced; and how long hangdiag ran."""
     mark = secrets.token_hex(8)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen([sys.executable, "-c", TARGET], **pipes) as target:
+    command = [sys.executable, "-c", TARGET, *(["compute"] if native == "auto" else [])]
+    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, **pipes) as target:
         target.stdout.readline()
-        os.setpriority(os.PRIO_PROCESS, busy := sorted(map(int, os.listdir(f"/proc/{target.pid}/task")))[1], 19)
-        watched = [busy if native == "auto" else target.pid]
+        watched = [os.listdir(f"/proc/{target.pid}/task")[1] if native == "auto" else target.pid]
         began = time.monotonic()
         hangdiag = subprocess.Popen(
             [sys.executable, "-m", "hangdiag", "attach", "--native", native, "--native-all", str(target.pid)],
@@ -114,6 +116,7 @@ def one_round(native, who, number, delay_s, from_attach):
         )
         try:
             if from_attach:
+                wait_for(lambda: children(hangdiag.pid) or hangdiag.poll() is not None)
                 wait_for(lambda: thread_states(target.pid, watched)[0][1] or hangdiag.poll() is not None, pause=0)
             wait_for(lambda: hangdiag.poll() is not None, delay_s, pause=min(delay_s / 10, 0.005))
             doomed = victims(hangdiag.pid, who) if hangdiag.poll() is None else []
@@ -141,26 +144,32 @@ def harm_to(target, mark):
     return None if output == b"alive\n" else f"the target ended with status {target.returncode}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    kills = parser.parse_args().kills
-    chance, whole_s, tally = random.Random(0), {}, Counter()
+def rounds(kills):
+    chance, whole_s = random.Random(0), {}
     for index, (native, who) in zip(range(kills), itertools.cycle(CASES)):
         lap = index // len(CASES)
         from_attach = lap % 3 != 2
         if not from_attach and native not in whole_s:
             whole_s[native] = one_round(native, who, 0, PATIENCE_S, from_attach=False)[2]
         delay_s = chance.random() ** 3 * ATTACHED_S[native] if from_attach else chance.random() * whole_s[native]
-        number = signal.SIGTERM if lap % 4 == 3 else signal.SIGKILL
-        harm, traced, _ = one_round(native, who, number, delay_s, from_attach)
-        tally.update(traced=traced, harmed=bool(harm))
-        if harm:
-            print(f"{number.name} to {who} after {delay_s:.4f} s, with --native {native}: {harm}", flush=True)
-    print(f"{kills} kills, {tally['traced']} of them while the target was traced: {tally['harmed']} did harm")
-    if not tally["traced"]:
-        sys.exit("no kill met an attached debugger, so nothing was tested")
-    sys.exit(bool(tally["harmed"]))
+        yield native, who, signal.SIGTERM if lap % 4 == 3 else signal.SIGKILL, delay_s, from_attach
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    plan = list(rounds(parser.parse_args().kills))
+    while_traced = harmful = 0
+    with ProcessPoolExecutor(ROUNDS_AT_ONCE) as pool:
+        results = [pool.submit(one_round, *each) for each in plan]
+        for (native, who, number, delay_s, _), result in zip(plan, results, strict=True):
+            harm, traced, _ = result.result()
+            while_traced += traced
+            harmful += bool(harm)
+            if harm:
+                print(f"{number.name} to {who} after {delay_s:.4f} s, with --native {native}: {harm}", flush=True)
+    print(f"{len(plan)} kills, {while_traced} of them while the target was traced: {harmful} did harm")
+    sys.exit(bool(harmful) if while_traced else "no kill met an attached debugger, so nothing was tested")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A job that goes on after a capture is as it would have been."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -9,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from hangdiag.capture.memory import Memory
 from hangdiag.capture.native import add_native_stacks
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
 from hangdiag.capture.workers import hazards, proc
+from hangdiag.capture.workers.guard import Visit
 from hangdiag.capture.workers.stack_copies import copy_paused
 from hangdiag.model import Gap
 from tests.capture.support import blocked, c_library, collectors_running, outcome_of, snapshot_of, wakeups
@@ -192,6 +195,28 @@ def test_two_captures_at_once(tmp_path, choice):
 
         assert target.communicate(b"\n", timeout=DEADLINE_S)[0] == b"alive\n"
     assert all(snapshot.processes[0].threads[0].native for snapshot in snapshots)
+
+
+@pytest.mark.parametrize("victims", [slice(1, 2), slice(2, 3), slice(0, 3)], ids=["worker", "server", "guard-too"])
+def test_a_killed_lldbs_breakpoint_is_removed(tmp_path, lldb_installed, victims):
+    with blocked(tmp_path, LOADS_A_LIBRARY, threads=2) as target, ThreadPoolExecutor() as pool:
+        ((loader, original),) = Visit(target.pid).loader.items()
+
+        def kill_while_it_is_set():
+            outcome, was_set = pool.submit(outcome_of, Lldb, target.pid), False
+            wait_until(lambda: len(collectors_running()) >= 3 or outcome.done())
+            collectors = sorted(collectors_running(), key=lambda process: len(process.parents()))
+            with Memory(target.pid) as memory:
+                while not (was_set or outcome.done()):
+                    was_set = memory.read(loader.start, len(original)) != original
+            for process in collectors[victims][::-1] if was_set else ():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return isinstance(outcome.result(), Gap) and was_set
+
+        wait_until(kill_while_it_is_set, "a kill that meets the breakpoint")
+
+        assert target.communicate(b"\n", timeout=DEADLINE_S)[0] == b"alive\n"
 
 
 def test_killing_hangdiag_or_a_collector_harms_nothing(lldb_installed):

@@ -54,8 +54,11 @@ class Debugger:
                 for number in range(-1, -17, -1):
                     target.FindBreakpointByID(number).SetEnabled(False)
                 yield process
+                if process.GetState() != self.lldb.eStateStopped or process.Detach().Fail():
+                    raise Failure("failed", "LLDB lost the process")  # What it read is then nonsense.
             finally:
-                process.Detach()
+                if process.GetState() != self.lldb.eStateDetached:
+                    process.Detach()
         self._debugger.DeleteTarget(target)
 
     def _index_symbols(self, pid: int) -> None:

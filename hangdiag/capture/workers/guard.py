@@ -47,11 +47,15 @@ class Visit:
             if self._is_stopping() or self._is_stopping():
                 os.kill(self.pid, signal.SIGCONT)
 
-    def wait_until_released(self) -> None:
+    def wait_until_released(self) -> int:
+        """A dying debugger closes its connection before it lets go. Gives the pid of one that holds on, or 0."""
         deadline = time.monotonic() + _RELEASE_WAIT_S
-        with contextlib.suppress(OSError):
-            while proc.status(self.pid)["TracerPid"] != "0" and time.monotonic() < deadline:
+        try:
+            while (tracer := int(proc.status(self.pid)["TracerPid"])) and time.monotonic() < deadline:
                 time.sleep(0.005)
+        except OSError:
+            return 0
+        return tracer
 
     def _loader_code(self) -> dict[proc.Mapping, bytes]:
         code = [m for m in proc.mappings(self.pid) if "x" in m.permissions and "/ld-" in m.path]
@@ -86,6 +90,9 @@ def visiting(pid: int, grace_s: float = 0.0) -> Iterator[None]:
     try:
         yield
     finally:
+        with contextlib.suppress(ProcessLookupError):
+            if (tracer := visit.wait_until_released()) and os.getsid(tracer) == os.getsid(0):
+                os._exit(1)  # Our own debugger will not let go. The guard ends it.
         visit.repair()
         _tell_guard(None)
 
