@@ -1,24 +1,20 @@
-"""Inside a watched pytest process: tells the watcher what is running, and shows its verdict on an xdist worker."""
+"""Inside a watched pytest process: tells the watcher what is running."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any, ClassVar
 
 import pytest
 
 from hangdiag.integrations.pytest_link import Link
+from hangdiag.integrations.pytest_xdist import VERDICT_FILE, HungWorkers
 from hangdiag.watch import settings
 
 _SHARED_OPTIONS = ("stall", "timeout", "on-stall", "report-dir", "native", "native-all", "probe", "sudo", "rules")
 _JUNIT_INI = ("suite_name", "logging", "duration_report", "family", "log_passing_tests")
-_VERDICT_FILE = "hangdiag_verdict_file"
 _Wrapper = Generator[None, object, None]
 
 
@@ -34,8 +30,6 @@ class WatchedSession:
         self._keeps_results = False
         self._test: str | None = None
         self._debugging = False
-        self._verdict_folder: str | None = None
-        self._verdicts: dict[str, str] = {}
         self._link = Link()
         self._link.send("settings", values=values)
         self._enter("collection", "conftest.py")
@@ -55,8 +49,6 @@ class WatchedSession:
         # Unlike atexit's, this callback comes before the join of non-daemon threads.
         with contextlib.suppress(RuntimeError):
             threading._register_atexit(self._enter_exit)  # type: ignore[attr-defined]
-        if self._verdict_folder:
-            shutil.rmtree(self._verdict_folder, ignore_errors=True)
 
     def _enter_exit(self) -> None:
         self._debugging = False
@@ -64,8 +56,10 @@ class WatchedSession:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         if worker := getattr(config, "workerinput", None):
-            self._link.send("worker", verdict_file=worker.get(_VERDICT_FILE))
-        elif path := getattr(config.option, "xmlpath", None):
+            self._link.send("worker", verdict_file=worker.get(VERDICT_FILE))
+            return
+        config.pluginmanager.register(HungWorkers(config))
+        if path := getattr(config.option, "xmlpath", None):
             self._keeps_results = True
             ini = [config.getini(f"junit_{name}") for name in _JUNIT_INI]
             self._link.send("junit", arguments=[path, config.option.junitprefix, *ini])
@@ -142,32 +136,8 @@ class WatchedSession:
         self._rest()
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
+    def pytest_configure_node(self) -> None:
         self._rest()
-        self._verdict_folder = self._verdict_folder or tempfile.mkdtemp(prefix="hangdiag-")
-        node.workerinput[_VERDICT_FILE] = os.path.join(self._verdict_folder, node.gateway.id)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        try:
-            phase, _, text = Path(node.workerinput[_VERDICT_FILE]).read_text("utf-8").partition("\n")
-        except (OSError, KeyError):
-            return
-        self._verdicts[node.gateway.id] = text
-        distributor: Any = self._config.pluginmanager.getplugin("dsession")
-        if phase == "collection" and distributor:
-            # Every replacement worker would hang in the same place.
-            distributor.shouldstop = "hangdiag ended a worker that hung during collection"
-            distributor._max_worker_restart = 0
-        elif distributor:
-            # xdist gives up after a few crashes, in case they are endless. Hung tests are not.
-            distributor._failed_nodes_count -= 1
-
-    @pytest.hookimpl(optionalhook=True, tryfirst=True)
-    def pytest_handlecrashitem(self, report: Any) -> None:
-        if text := self._verdicts.pop(report.node.gateway.id, None):
-            report.longrepr = text
-            report.when = "call"  # Left as xdist sets it, the report shows as an error of unknown kind.
 
 
 def _read_settings(flags: dict[str, object]) -> dict[str, Any]:

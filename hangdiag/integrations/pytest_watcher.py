@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hangdiag.capture.system import process_id, thread_id
 from hangdiag.integrations.pytest_junit import ResultsSoFar
-from hangdiag.model import Diagnosis, RunningTest, Snapshot
+from hangdiag.model import Diagnosis, RunningTest, Snapshot, Thread
 from hangdiag.watch import history_kernel
 from hangdiag.watch.console import say, say_internal_error, spell_duration
 from hangdiag.watch.coordinator import Coordinator
@@ -171,10 +171,18 @@ class _PytestWatcher:
         monitor = Monitor(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
         if sys.platform == "linux":  # Elsewhere capture numbers threads in its own way.
             monitor.goals = (thread_id(self._target.pid, tid),)
-        return Coordinator(monitor, settings, sys.stderr, in_job_log=True, amend=self._name_test, excuses=_excuses)
+        return Coordinator(monitor, settings, sys.stderr, in_job_log=True, amend=self._amend, excuses=_excuses)
 
-    def _name_test(self, snapshot: Snapshot) -> Snapshot:
-        return replace(snapshot, test=phase.test) if (phase := self._phase) else snapshot
+    def _amend(self, snapshot: Snapshot) -> Snapshot:
+        phase = self._phase
+        processes = (replace(each, threads=tuple(map(_disarmed, each.threads))) for each in snapshot.processes)
+        return replace(snapshot, test=phase.test if phase else None, processes=tuple(processes))
+
+
+def _disarmed(thread: Thread) -> Thread:
+    """xdist's receiver can kill its worker, but only once the controller has gone: it is no watchdog for a test."""
+    is_receiver = any(frame.name == "_thread_receiver" for frame in thread.python or ())
+    return replace(thread, verbs=()) if is_receiver else thread
 
 
 def _excuses(diagnosis: Diagnosis) -> bool:

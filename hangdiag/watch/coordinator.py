@@ -18,6 +18,7 @@ NATIVE_BUDGET_S = 20.0
 PROBE_BUDGET_S = 8.0
 _PUBLISH_S = 1.0
 _SAME_CAUSE_REPORTS = 3
+_FATAL_VERDICTS = {"auto": ("stuck",), "kill": ("stuck", "suspect", "unknown"), "report": ()}
 
 
 class Coordinator:
@@ -64,8 +65,7 @@ class Coordinator:
 
     def is_fatal(self, diagnosis: Diagnosis) -> bool:
         """Whether --on-stall ends the job for this stall."""
-        policy = self.settings.on_stall
-        return policy == "kill" or (policy == "auto" and diagnosis.verdict == "stuck")
+        return diagnosis.verdict in _FATAL_VERDICTS[self.settings.on_stall]
 
     def is_news(self, diagnosis: Diagnosis) -> bool:
         """A stall that the job survives is reported once, and one that keeps coming back only a few times."""

@@ -159,7 +159,7 @@ class _Supervisor:
             return any(process.status() == psutil.STATUS_STOPPED for process in self._tree().members())
         return False
 
-    def _end(self, stall: Request | None) -> int:
+    def _end(self, stall: Request | None) -> int | None:
         from hangdiag.watch.watcher import CAPTURE_PATIENCE_S
 
         try:
@@ -168,6 +168,10 @@ class _Supervisor:
             self._await(request, due)
         except Exception as error:
             say_internal_error(error, " during the capture")
+        if stall and stall.excused:
+            self._watch().fatal_stall = None
+            self._signals.wake()
+            return None
         survivors = self._tree().end(reap=lambda: reap(self._pid))
         timeout = spell_duration(self._settings.timeout or 0)
         reason = f"it stalled (--on-stall {self._settings.on_stall})" if stall else f"it reached --timeout {timeout}"

@@ -112,7 +112,9 @@ def _send(processes: Iterable[psutil.Process], number: int) -> None:
 def _describe_survivor(process: psutil.Process) -> str | None:
     with contextlib.suppress(psutil.Error):
         who = f"pid {process.pid} ({process.name()})"
-        if os.geteuid() not in (0, process.uids().real, process.uids().saved):
+        try:
+            process.send_signal(0)
+        except psutil.AccessDenied:
             return f"{who} belongs to another user; end it with: sudo kill -KILL {process.pid}"
         return f"{who} has outlived SIGKILL; it will exit when its call into the kernel returns"
     return None

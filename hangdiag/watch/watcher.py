@@ -12,11 +12,13 @@ from hangdiag.watch.console import say, say_internal_error
 if TYPE_CHECKING:
     from hangdiag.model import Diagnosis, Trigger
     from hangdiag.watch.coordinator import Coordinator
+    from hangdiag.watch.draft import Draft
 
 CAPTURE_PATIENCE_S = 45.0
 _RESTING_S = 0.25
 _RETRY_S = 2.0
 _SALVAGE_S = 3.0
+_LEFT_RUNNING = "the job is left running, and is still being watched"
 
 
 class Request:
@@ -27,7 +29,7 @@ class Request:
         self.ending = ending
         self.due = due
         self.done = False
-        self.excused = False
+        self.excused = False  # The capture found no reason to end the job after all.
         self.diagnosis: Diagnosis | None = None
 
 
@@ -129,16 +131,23 @@ class Watcher:
         draft = None if self._has_moved_on() else coordinator.judge_stall()
         if draft and not self._has_moved_on():
             if coordinator.is_fatal(draft.diagnosis):
-                self.fatal_stall = Request("stall", ending=True)
-                self._wake()
-            if self.fatal_stall or coordinator.is_news(draft.diagnosis):
-                coordinator.deepen(draft, ending=bool(self.fatal_stall))
-                if self.fatal_stall:
-                    self.fatal_stall.diagnosis = draft.diagnosis
+                self._report_fatal(coordinator, draft)
+            elif coordinator.is_news(draft.diagnosis):
+                coordinator.deepen(draft, ending=False)
                 coordinator.publish(draft)
-                if not self.fatal_stall:
-                    say("the job is left running, and is still being watched")
+                say(_LEFT_RUNNING)
         coordinator.discard()
+
+    def _report_fatal(self, coordinator: Coordinator, draft: Draft) -> None:
+        # Announced first, so that the caller's patience covers the slow sources.
+        request = self.fatal_stall = Request("stall", ending=True)
+        self._wake()
+        coordinator.deepen(draft, ending=True)
+        request.diagnosis = draft.diagnosis
+        request.excused = not coordinator.is_fatal(draft.diagnosis)
+        coordinator.publish(draft)
+        if request.excused:
+            say(_LEFT_RUNNING)
 
     def _has_moved_on(self) -> bool:
         return self._progressed or self._excused()

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from hangdiag.watch.tree import Tree
-from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, ending, is_alive, release, supervised
-from tests.support import started, wait_until
+from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, ending, is_alive, patched, release, supervised
+from tests.support import HANGDIAG, need_program, started, wait_until
 
 
 def test_a_deadlock_is_reported_and_ended_by_default(tmp_path):
@@ -193,3 +193,32 @@ def test_without_adoption_the_group_and_remembered_orphans_are_ended():
 
         assert Tree(root.pid, group=root.pid, remembered=orphans[1:]).end() == []
         assert not any(map(is_alive, orphans))
+
+
+def test_a_job_that_the_last_source_clears_is_not_ended(tmp_path):
+    front = patched("""
+import msgspec
+from hangdiag.capture import probe
+from hangdiag.watch import coordinator
+probe.add_probe = lambda seen, **_: msgspec.structs.replace(seen, platform="probed")
+diagnose = coordinator.diagnose
+coordinator.diagnose = lambda seen, *rest: msgspec.structs.replace(
+    diagnose(seen, *rest), verdict="suspect" if seen.platform == "probed" else "stuck"
+)
+""")
+    with supervised(tmp_path, WAITS_FOR_RELEASE, "--stall", 1, "--native", "none", front=front) as job:
+        wait_until(lambda: "left running" in job.stderr, "the report")
+        release(tmp_path)
+
+        assert job.wait() == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
+def test_a_process_that_cannot_be_ended_is_named(tmp_path):
+    front = [need_program("setpriv"), "--bounding-set=-kill", *HANGDIAG]
+    source = "import os, time\nif not os.fork(): open('ready', 'w'); os.setuid(65534)\ntime.sleep(1000)"
+    with supervised(tmp_path, source, "--timeout", 3, "--native", "none", front=front) as job:
+        assert job.wait() == 124
+
+        (survivor,) = job.survivors
+        assert f"sudo kill -KILL {survivor.pid}" in job.stderr

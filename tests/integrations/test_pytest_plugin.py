@@ -119,8 +119,9 @@ def test_a_test_that_holds_the_gil_is_named_and_earlier_results_are_kept(run_pyt
     assert "pthread_mutex_lock" in session.output
 
 
-def test_under_xdist_only_that_test_fails_and_the_rest_run(run_pytest):
-    session = run_pytest(HOLDS_THE_GIL, *KILL_AT_STALL, "-n", "2")
+@pytest.mark.parametrize("schedule", ["load", "loadfile", "worksteal"])
+def test_under_xdist_only_that_test_fails_and_the_rest_run(run_pytest, schedule):
+    session = run_pytest(HOLDS_THE_GIL, "--hangdiag-stall=2", "-n", "2", "--dist", schedule, "--max-worker-restart=0")
 
     assert session.status == 1
     assert session.hung == ("test_it.py::test_holds_the_gil", "call")
