@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.vocabulary import Entry, Vocabulary
 from hangdiag.model import Event, Frame, HeapObject, OpenFile, Process, ProcessId, Scalar, Snapshot, Thread, ThreadId
+from hangdiag.model.stacks import ends_a_wait
 
 T = TypeVar("T")
 _NOTHING = HeapObject(types=())
 _EXIT_FRAMES = "threading._shutdown|multiprocess*.util._exit_function|concurrent.futures.*._python_exit"
+_THREAD_START = "threading._bootstrap*|threading.run"
 _NATIVE_EXIT_FRAMES = "Py_FinalizeEx|_Py_Finalize|Py_Finalize|__run_exit_handlers|exit|__cxa_finalize*"
 
 
@@ -60,7 +62,7 @@ class Scene:
         self.processes = {process.id: process for process in snapshot.processes}
         self.threads = {thread.id: thread for process in snapshot.processes for thread in process.threads}
         self._owners = {thread.id: process for process in snapshot.processes for thread in process.threads}
-        self._vocabulary = Vocabulary()
+        self._vocabulary = Vocabulary(is_text=self.is_text)
         self._entries: dict[tuple[ThreadId, bool], Entry | None] = {}
         self._memos: dict[tuple[object, ...], Any] = {}
 
@@ -85,7 +87,12 @@ class Scene:
         if given := tuple(goal for goal in self.snapshot.goals if goal in self.threads):
             return given
         tops = [each for each in self.snapshot.processes if each.in_tree and each.parent not in self.processes]
-        mains = [main.id for process in tops if (main := self.main_of(process))]
+        mains = [main.id for process in tops if (main := self.main_of(process)) and not self.has_failed(main)]
+        if self.is_text:  # A thread of which the text shows next to nothing matters only if there is no other.
+            awake = [thread for thread in self.threads.values() if not self.is_idle(thread)]
+            shown = [thread.id for thread in awake if is_shown(thread)]
+            mains = [id for id in mains if is_shown(self.threads[id]) and not self.is_idle(self.threads[id])]
+            mains = mains or shown[:64]
         return tuple(mains) or tuple(thread.id for thread in self.threads.values() if not self.is_idle(thread))[:64]
 
     # Processes
@@ -135,14 +142,33 @@ class Scene:
     def entry(self, thread: Thread, *, native: bool = False) -> Entry | None:
         if (thread.id, native) not in self._entries:
             frames = thread.native if native else thread.python
+            if native and self.is_text and thread.operands:  # gdb's py-bt names the built-in that was called.
+                frames = frames if len(frames or ()) > 1 else tuple(Frame(function=name) for name in thread.operands)
             self._entries[thread.id, native] = self._vocabulary.recognise(frames, native=native)
         return self._entries[thread.id, native]
 
     def is_idle(self, thread: Thread) -> bool:
         """Where a healthy program's service threads and spare workers sit, or a library's own native thread."""
+        if self.has_failed(thread):
+            return True
         if any(entry and entry.idle for entry in (self.entry(thread), self.entry(thread, native=True))):
             return not (thread.activity and thread.activity.is_busy)
         return thread.python == () and not thread.is_main and not thread.task and not thread.wants_gil
+
+    def has_failed(self, thread: Thread) -> bool:
+        """From text: the stack shows where the thread raised an error or crashed, not where it waited."""
+        if not self.is_text:
+            return False
+        said = self._message_kinds.get(self.process_of(thread).id, set())
+        gave_up = thread.is_main is not False and any(kind.endswith(("-timeout", "-mismatch")) for kind in said)
+        return "crash" in said or bool(thread.raised and not ends_a_wait(thread.raised) and not gave_up)
+
+    @cached_property
+    def _message_kinds(self) -> dict[ProcessId | None, set[str]]:
+        kinds = defaultdict(set)
+        for message in self.snapshot.messages:
+            kinds[message.process].add(message.kind)
+        return kinds
 
     def at_exit(self, thread: Thread) -> bool:
         return (
@@ -197,6 +223,12 @@ def loop_frame(thread: Thread) -> Frame | None:
     frames = thread.python or ()
     stable = thread.activity.stable_frames if thread.activity else None
     return next((frame for frame in (frames if stable is None else frames[len(frames) - stable :]) if frame.loop), None)
+
+
+def is_shown(thread: Thread) -> bool:
+    """Whether a text has enough of its stack to say anything."""
+    python = [frame for frame in thread.python or () if not patterns.matches(frame, _THREAD_START)]
+    return bool(python or thread.kernel or thread.task or thread.state == "disk") or len(thread.native or ()) > 1
 
 
 def _main_thread(scene: Scene, process: Process) -> Thread | None:

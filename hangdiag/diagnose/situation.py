@@ -4,6 +4,7 @@ from functools import cached_property
 
 from hangdiag.diagnose import graph
 from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.text_facts import with_inferred_facts
 from hangdiag.diagnose.waits import find_waits
 from hangdiag.model import Basis, Kind, Process, Snapshot, Thread, ThreadId
 
@@ -17,7 +18,7 @@ _AWAITS_A_REQUEST = (Kind.EVENT, Kind.CONDITION, Kind.QUEUE_ITEM, Kind.SEMAPHORE
 
 class Situation:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.scene = Scene(snapshot)
+        self.scene = Scene(with_inferred_facts(snapshot))
         self.waits = find_waits(self.scene)
         self.reached = graph.follow(self.scene.goals, self.waits)
 
@@ -29,6 +30,12 @@ class Situation:
             if waiter is None or (waiter in firm and not self.is_guess(waiter, thread)):
                 firm.add(thread)
         return firm
+
+    @cached_property
+    def held_up_rank(self) -> dict[ThreadId, ThreadId]:
+        """For each late rank, the first rank that waits for it."""
+        waits = (wait for wait in reversed(self.waits.values()) if wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS))
+        return {late: wait.waiter for wait in waits for late in wait.releasers or ()}
 
     def is_guess(self, waiter: ThreadId, releaser: ThreadId) -> bool:
         scene = self.scene
@@ -45,6 +52,7 @@ class Situation:
         """No goal can proceed, and every wait that proves it was seen twice."""
         threads = self.scene.threads.values()
         unsettled = {thread.id for thread in threads if not (thread.activity and thread.activity.quiet_s > 0)}
+        unsettled -= {id for id, wait in self.waits.items() if wait.facts.get("spins")}  # MPI never sleeps.
         return self.would_be_stuck and self._able(unsettled).isdisjoint(self.scene.goals)
 
     @property

@@ -19,6 +19,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     native: bool = False
     retries: bool = False
     idle: bool = False
+    text: bool = False
 
 
 @cache
@@ -28,14 +29,15 @@ def _entries() -> tuple[Entry, ...]:
 
 
 class Vocabulary:
-    def __init__(self) -> None:
+    def __init__(self, *, is_text: bool = False) -> None:
+        self._entries = [entry for entry in _entries() if is_text or not entry.text]
         self._known: dict[tuple[object, ...], Entry | None] = {}  # Most threads of a large job are in the same place.
 
     def recognise(self, frames: Sequence[Frame] | None, *, native: bool) -> Entry | None:
         top = list(takewhile(lambda frame: frame.origin != "user", (frames or ())[:40]))
         key = (native, *((frame.module, frame.function) for frame in top))
         if key not in self._known:
-            candidates = (entry for entry in _entries() if entry.native == native)
+            candidates = (entry for entry in self._entries if entry.native == native)
             self._known[key] = next(
                 (each for each in candidates if patterns.has(top[: each.within], *each.frames)), None
             )

@@ -1,5 +1,6 @@
 """Threads and tasks, as they were seen."""
 
+import re
 from enum import Enum
 from typing import Literal
 
@@ -10,6 +11,12 @@ Origin = Literal["user", "library", "stdlib", "system", "unknown"]
 # "computing": it keeps a core busy on something that we cannot see into.
 Change = Literal["stack", "values", "io", "released", "computing"]
 Scalar = int | float | bool | str | None
+_ENDS_A_WAIT = re.compile(r"Interrupt|Cancelled|Time[dO]|[Tt]imeout|TimeLimit|SystemExit|Signal|Dist\w+Error")
+
+
+def ends_a_wait(exception: str) -> bool:
+    """Whether this exception comes from an interrupt or a timeout, so that its traceback shows a wait."""
+    return bool(_ENDS_A_WAIT.search(exception))
 
 
 class Basis(Enum):
@@ -82,6 +89,7 @@ class Activity(Seen, frozen=True, kw_only=True):
     quiet_s: float = 0.0  # Since it last showed something new: a stack, a value, bytes moved, a wait that ended.
     change: Change | None = None  # What that was. None: nothing in this window.
     stable_frames: int | None = None  # How many of the outermost Python frames were there in every sample.
+    runnable: bool = False  # Nearly every sample found it on a core, or queued for one.
     same_instruction: bool = False  # Every sample found it inside one native call.
 
     @property
@@ -91,7 +99,7 @@ class Activity(Seen, frozen=True, kw_only=True):
     @property
     def is_busy(self) -> bool:
         """On a crowded machine a computing thread gets a small share, but it uses up each turn that it gets."""
-        return self.cpu_share > 0.25 or (self.cpu_share > 0.04 and self.cpu_s > 0.001 * self.wakeups)
+        return self.runnable or self.cpu_share > 0.25 or (self.cpu_share > 0.04 and self.cpu_s > 0.001 * self.wakeups)
 
 
 class Task(Seen, frozen=True, kw_only=True):

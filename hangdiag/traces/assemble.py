@@ -27,6 +27,7 @@ def assemble(dumps: Iterable[Dump]) -> Snapshot | None:
         parent = parents.get(subject)
         processes.append(_process(subject, ids[subject], ids[parent] if parent else None))
         messages += (replace(each, process=ids[subject]) for dump in subject.dumps for each in dump.messages)
+        messages += _repeats(subject, ids[subject])
         tests += [
             RunningTest(name=dump.test, phase="call", process=ids[subject]) for dump in subject.dumps if dump.test
         ]
@@ -48,6 +49,16 @@ def _only_failed(subject: Subject) -> bool:
     if subject.rank is not None or subject.is_child or any(dump.messages for dump in subject.dumps):
         return False
     return all(is_error(stack) for dump in subject.dumps for stack in dump.stacks)
+
+
+def _repeats(subject: Subject, process_id: ProcessId) -> list[Message]:
+    """Whether the main thread moved, when one tool dumped the process more than once."""
+    return [
+        Message(kind=kind, text="", process=process_id, values={"dumps": len(places)})
+        for places in subject.main_places.values()
+        if len(places) > 1
+        for kind in ["same-in-every-dump" if len(set(places)) == 1 else "moved-between-dumps"]
+    ][:1]
 
 
 def _process_ids(found: list[Subject]) -> dict[Subject, ProcessId]:

@@ -7,7 +7,7 @@ from hangdiag.model import Frame, Syscall
 from hangdiag.traces.dumps import Dump, Stack
 from hangdiag.traces.reader import Reader, Stream, message
 
-_CRASH = re.compile(r"\b(SIGSEGV|SIGBUS|SIGILL|SIGFPE|SIGABRT|EXC_BAD_ACCESS|EXC_BAD_INSTRUCTION)\b")
+_CRASH = re.compile(r"\b(SIGSEGV|SIGBUS|SIGILL|SIGFPE|EXC_BAD_ACCESS|EXC_BAD_INSTRUCTION)\b")
 _MUTEX = re.compile(r"[( ](?:_*mutex|futex(?:_word)?)=(?:\w{1,20}@entry=)?(0x[0-9a-f]{4,16})")
 
 

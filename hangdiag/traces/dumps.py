@@ -83,12 +83,18 @@ class Stack:
             return True
         return None
 
+    def _shown_name(self) -> str | None:
+        if self.name and not _PROGRAM_NAME.fullmatch(self.name):
+            return kept(self.name)
+        has_only_a_number = self.label and self.label.isdecimal() and not (self.tid or self.python)
+        return f"thread #{self.label}" if has_only_a_number and not self.seems_main() else None
+
     def to_thread(self, thread_id: ThreadId) -> Thread:
         return Thread(
             id=thread_id,
             tid=self.tid,
             ident=self.ident,
-            name=kept(self.name) if self.name and not _PROGRAM_NAME.fullmatch(self.name) else None,
+            name=self._shown_name(),
             is_main=self.seems_main(),
             state=self.state,
             python=tuple(self.python) or None,

@@ -2,7 +2,8 @@
 
 import re
 
-from hangdiag.model import Frame
+from hangdiag.model import Frame, Task
+from hangdiag.model.stacks import ends_a_wait
 from hangdiag.traces.dumps import Stack
 
 CHAIN_MARKS = ("During handling of the above exception", "The above exception was the direct cause")
@@ -11,7 +12,6 @@ _NAME = re.compile(r"(?:\^C)*([A-Za-z_][\w.]{0,200})(:(?: |$)|$|(?<=KeyboardInte
 _ENDINGS = ("Error", "Exception", "Interrupt", "Exit", "imeout", "Expired", "Exceeded", "Empty", "Full", "Failed")
 _LOG_WORDS = frozenset({"Warning", "Note", "Info", "Debug", "Epoch", "Locals", "Arguments"})
 _HANDLER = re.compile(r"handler$|sig(?:nal|int|alrm|term)|alarm|handle_timeout")
-_CUT_SHORT = re.compile(r"Interrupt|Time[dO]|[Tt]imeout|TimeLimit|SystemExit|Signal|Dist\w+Error")
 
 
 def exception_name(text: str) -> str | None:
@@ -29,7 +29,7 @@ def exception_name(text: str) -> str | None:
 
 def is_error(stack: Stack) -> bool:
     """Whether the stack shows where something failed by itself, and not where a wait was cut short."""
-    return stack.raised is not None and not _CUT_SHORT.search(stack.raised)
+    return stack.raised is not None and not ends_a_wait(stack.raised)
 
 
 def set_raised(stack: Stack, raised: str | None) -> None:
@@ -52,6 +52,8 @@ def join_chain(earlier: Stack, later: Stack) -> Stack:
     if not earlier.python or earlier.raised is None or is_error(earlier):
         later.name, later.is_main = earlier.name, earlier.is_main
         return later
+    if earlier.raised.endswith("CancelledError"):
+        return _cancelled_task(earlier, later)
     # The earlier traceback begins at the frame that caught it. The later one has that frame's callers.
     catcher, callers = earlier.python[-1], list(later.python)
     for index, frame in enumerate(callers):
@@ -60,3 +62,11 @@ def join_chain(earlier: Stack, later: Stack) -> Stack:
                 earlier.add(caller)
             break
     return earlier
+
+
+def _cancelled_task(cancelled: Stack, later: Stack) -> Stack:
+    """asyncio answers Ctrl-C or a timeout by cancelling the task, whose traceback then shows what it awaited."""
+    while len(cancelled.python) > 1 and cancelled.python[-1].module in ("asyncio.runners", "asyncio.base_events"):
+        cancelled.python.pop()
+    cancelled.task, cancelled.is_main, cancelled.raised = Task(), None, later.raised or cancelled.raised
+    return cancelled

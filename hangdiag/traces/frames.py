@@ -29,6 +29,9 @@ _SYSTEM_LIBRARY = re.compile(
     r"lib(?:c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(?:abi)?|system_\w+|System|dispatch|dyld|objc)|ld(?:-.*)?|dyld"
     r"|ntdll|kernel32|KERNELBASE|ucrtbase"
 )
+_SYSTEM_SYMBOL = re.compile(r"_*(?:futex|lll_|pthread_|gthread_|libc_|new_sem|do_futex|clone|start_thread|std::)")
+_SYSTEM_SOURCE = re.compile(r"(?:^|/)(?:sysdeps|nptl|csu|libio|stdlib)/")
+_INTERPRETER_SOURCE = re.compile(r"(?:^|/)(?:Python|Objects|Modules|Include|Programs)/")
 
 
 @lru_cache(maxsize=16384)
@@ -44,14 +47,17 @@ def native_frame(
 ) -> Frame:
     """A native frame: its scoped name alone ("??" when unknown), and its library's bare name."""
     module = library_name(library) if library else None
+    function = symbol_name(symbol or "")
     origin: Origin = "library"
-    if module is None:
-        origin = "unknown"
+    if module is None:  # gdb names the source file in place of the library, when it has one.
+        is_interpreter = function.startswith(("Py", "_Py")) or _INTERPRETER_SOURCE.search(file or "")
+        is_system = _SYSTEM_SYMBOL.match(function) or _SYSTEM_SOURCE.search(file or "")
+        origin = "stdlib" if is_interpreter else "system" if is_system else "library" if file else "unknown"
     elif module in ("python", "libpython") or "/lib-dynload/" in (library or ""):
         origin = "stdlib"
     elif _SYSTEM_LIBRARY.fullmatch(module):
         origin = "system"
-    return Frame(function=symbol_name(symbol or ""), module=module, origin=origin, file=file, line=line or None)
+    return Frame(function=function, module=module, origin=origin, file=file, line=line or None)
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ class Subject:
     rank: int | None = None
     main: Stack | None = None
     files_by_tool: dict[str, str] = field(default_factory=dict)
+    main_places: dict[str, list[Place]] = field(default_factory=dict)  # By tool, one for each dump.
 
 
 def subjects(dumps: Iterable[Dump]) -> list[Subject]:
@@ -43,6 +44,8 @@ def subjects(dumps: Iterable[Dump]) -> list[Subject]:
         subject.pid, subject.main = subject.pid or dump.pid, main or subject.main
         subject.rank = dump.rank if subject.rank is None else subject.rank
         subject.files_by_tool[dump.tool] = dump.stream[0]
+        if main and not main.is_empty and dump.tool not in _SIDE_TOOLS:
+            subject.main_places.setdefault(dump.tool, []).append(place(main))
         known |= dict.fromkeys((key for key in keys if key[0] != "rank" or not subject.is_child), subject)
         if not subject.is_child or dump.stream not in latest:
             latest[dump.stream] = subject

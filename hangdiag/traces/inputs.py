@@ -90,10 +90,10 @@ def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, bool]]:
 def _measure_decompressed(path: str) -> None:
     """Decompressing alone is quick, so an archive that is too large is refused before it is searched."""
     if path != "-":
-        with gzip.open(path) as file:
-            source = _Bounded(file)
-            while source.read(1 << 20):
-                pass
+        with gzip.open(path) as file, contextlib.suppress(EOFError):
+            while file.read(1 << 18):
+                if file.tell() > limits.INPUT_BYTES:
+                    raise _too_large()
 
 
 def _whole(text: io.TextIOWrapper) -> bytes:

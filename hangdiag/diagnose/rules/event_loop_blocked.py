@@ -1,3 +1,4 @@
+from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.diagnose.waits.tasks import is_blocking_loop
@@ -21,6 +22,9 @@ def event_loop_blocked(chain: Chain) -> Match | None:
     )
     if link is None or link.kind in (Kind.STOPPED, Kind.GIL, Kind.DEVICE, Kind.DISK):
         return None
+    # A notebook runs each cell inside its kernel's loop, and cells may block.
+    if chain.scene.is_text and patterns.has(link.thread.python, "IPython.*.run_code"):
+        return None
     needs_loop = link in chain.cycle and (
         any(each.thread.task for each in chain.cycle)
         or any(each.kind in (Kind.FUTURE, Kind.SOCKET) for each in chain.cycle)
@@ -35,6 +39,8 @@ def event_loop_blocked(chain: Chain) -> Match | None:
     )
     if needs_loop or (signalled and (link is chain.root or chain.root.kind is Kind.FUTURE)):
         level = Level.KNOWN_BUG if needs_loop else Level.MECHANISM
+    elif any(message.kind == "loop-blocked" for message in chain.scene.snapshot.messages):
+        level = Level.MECHANISM
     elif link is chain.root and link.kind in (Kind.TIMER, Kind.UNKNOWN):
         level = Level.CONTEXT
     else:

@@ -18,15 +18,14 @@ from hangdiag.model import Kind
     """,
 )
 def gil_deadlock(chain: Chain) -> Match | None:
+    if chain.scene.is_text and chain.root.kind is Kind.GIL and not chain.cycle:
+        return _holder_not_shown(chain)
+    opaque = (Kind.UNKNOWN, Kind.THREAD_EXIT, *([Kind.LOCK] if chain.scene.is_text else []))
     waiter = chain.in_cycle(Kind.GIL)
     holder = (
         chain.after(waiter) if waiter else next((link for link in reversed(chain.links) if link.thread.holds_gil), None)
     )
-    if (
-        holder is None
-        or holder.wait is None
-        or (waiter is None and holder.kind not in (Kind.UNKNOWN, Kind.THREAD_EXIT))
-    ):
+    if holder is None or holder.wait is None or (waiter is None and holder.kind not in opaque):
         return None
     if waiter is None:
         waits = chain.situation.waits
@@ -45,4 +44,15 @@ def gil_deadlock(chain: Chain) -> Match | None:
         fix=f"Release the GIL round the native call made at {holder.where}: `Py_BEGIN_ALLOW_THREADS`, pybind11's "
         "`gil_scoped_release`, or `ctypes.CDLL` in place of `PyDLL`. Do not call into Python with a native lock held.",
         level=Level.KNOWN_BUG if chain.cycle else None,
+    )
+
+
+def _holder_not_shown(chain: Chain) -> Match:
+    link = chain.root
+    return Match(
+        summary=f"{link.who} waits for the GIL in {link.where}. If that lasts, its holder is blocked in native code.",
+        blame=link,
+        fix="Take native stacks of every thread. The holder is the one that waits under a call into an extension; "
+        "that call must release the GIL first.",
+        level=Level.SYMPTOM,
     )

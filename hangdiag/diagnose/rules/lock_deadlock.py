@@ -22,7 +22,7 @@ from hangdiag.model import Kind
 def lock_deadlock(chain: Chain) -> Match | None:
     waiters = [link for link in chain.cycle if link.kind in (Kind.LOCK, Kind.SEMAPHORE)]
     if not waiters:
-        return _through_native_code(chain)
+        return _by_elimination(chain) if chain.scene.is_text else _through_native_code(chain)
     if len(waiters) < len(chain.cycle):
         waiter = next(link for link in waiters if (after := chain.after(link)) and after not in waiters)
         return _holder_waits(waiter, chain.after(waiter) or waiter)
@@ -58,7 +58,7 @@ def _holder_waits(waiter: Link, holder: Link) -> Match:
 def _through_native_code(chain: Chain) -> Match | None:
     """The holder's own wait is opaque, but every thread that could end it is stuck too, and one wants its lock."""
     holder, situation = chain.root, chain.situation
-    if holder.kind is not Kind.UNKNOWN or not holder.wait or holder.wait.timed or chain.scene.is_text:
+    if holder.kind is not Kind.UNKNOWN or not holder.wait or holder.wait.timed:
         return None
     waiter = next((link for link in chain.links[-2:-1] if link.kind is Kind.LOCK), None)
     for thread in holder.process.threads if waiter is None else ():
@@ -70,3 +70,28 @@ def _through_native_code(chain: Chain) -> Match | None:
         return None
     match = _holder_waits(waiter, holder)
     return Match(summary=match.summary, blame=holder, fix=match.fix, also=[waiter.thread.id])
+
+
+def _by_elimination(chain: Chain) -> Match | None:
+    """From text: threads ask for locks at different lines, and no other thread is in code that could hold one."""
+    link = chain.root
+    if link.kind is not Kind.LOCK or link.is_idle or not link.thread.python:
+        return None
+    others = [chain.link(thread.id) for thread in link.process.threads if thread is not link.thread]
+    waiters = [each for each in others if each.kind is Kind.LOCK and each.thread.python and not each.is_idle]
+    label = link.fact("label")
+    other = next((each for each in waiters if each.where != link.where and (not label or each.what != link.what)), None)
+    if other is None:
+        return None
+    files = {
+        frame.file for each in (link, other) for frame in (each.thread.python or ())[:2] if frame.origin != "stdlib"
+    }
+    bystanders = [each for each in others if each.kind not in (Kind.LOCK, Kind.THREAD_EXIT) and not each.is_idle]
+    if any(frame.file in files for each in bystanders for frame in each.thread.python or ()):
+        return None
+    return Match(
+        summary=f"{link.who} waits for {link.what} in {link.where}, and {other.who} for {other.what} in "
+        f"{other.where}. No other thread is in that code, so each probably holds what the other wants.",
+        blame=link,
+        also=[other.thread.id],
+    )

@@ -28,8 +28,9 @@ def openmp_after_fork(chain: Chain) -> Match | None:
     forked = link.process.forked_without_exec or patterns.has(link.thread.python, "*.popen_fork._launch")
     if team or not (forked or (chain.scene.is_text and len(link.process.threads) == 1)):
         return None
+    reason = "but its team of threads stayed in the parent" if forked else "with no team shown, as after a fork"
     return Match(
-        summary=f"{link.who} entered an OpenMP region at {link.where}, but its team of threads stayed in the parent.",
+        summary=f"{link.who} entered an OpenMP region at {link.where}, {reason}.",
         blame=link,
         level=None if forked else Level.MECHANISM,
     )

@@ -21,7 +21,7 @@ _WITH_TIMEOUT = "asyncio.tasks.wait_for|asyncio.tasks._wait"
 
 def loop_of(scene: Scene, thread: Thread) -> int | None:
     """The address of the event loop that the thread runs; 0 when it runs one whose address is unknown."""
-    if thread.task or not patterns.has(thread.python, _RUNS_LOOP):
+    if thread.task or not patterns.has(thread.python, f"{_RUNS_LOOP}|asyncio.events._run"):
         return None
     runner = scene.local(thread, "asyncio.runners.run")
     direct = scene.local(thread, "asyncio.base_events.run_*")
