@@ -28,17 +28,13 @@ def wrap(
     spans: Iterable[Span], width: int, first: Sequence[Span] = (), rest: Sequence[Span] | None = None
 ) -> list[Line]:
     """Break at spaces only, so that a path or a command in backticks can still be copied."""
-    indent = _length(first)
+    rest = [Span(" " * _length(first))] if rest is None else rest
     lines = [list(first)]
-    used = indent
-    for space, word in _words(spans):
-        if used > indent and used + len(space) + _length(word) > width:
-            lines.append([Span(" " * indent)] if rest is None else list(rest))
-            used = indent
-        if used > indent:
-            word = [Span(space), *word]
-        lines[-1] += word
-        used += _length(word)
+    for index, (space, word) in enumerate(_words(spans)):
+        if index and _length(lines[-1]) + len(space) + _length(word) > width:
+            lines.append([*rest, *word])
+        else:
+            lines[-1] += [Span(space), *word]
     return lines
 
 

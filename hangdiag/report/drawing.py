@@ -5,10 +5,9 @@ from typing import NamedTuple
 from hangdiag.model import Basis, Finding, Step
 from hangdiag.report import wording
 from hangdiag.report.chains import abridge, cycle_start, telling_rows
-from hangdiag.report.console import Line, Span, wrap
+from hangdiag.report.console import Line, Span, prose_spans, wrap
 from hangdiag.report.escaping import printable
 
-_WIDEST_NAME_COLUMN = 28
 _BASIS_STYLES = {Basis.OBSERVED: "dim", Basis.INFERRED: "yellow", Basis.GUESSED: "bold yellow"}
 
 
@@ -30,8 +29,9 @@ def chain_lines(finding: Finding, width: int, glyphs: Glyphs, limit: int) -> lis
     """Each step waits for the one below it. A cycle has a line down its left side."""
     shown = abridge(finding.chain, limit)
     start = cycle_start(finding.chain)
-    names = [len(_name(step)) for step in shown if isinstance(step, Step)]
-    column = max((length for length in names if length <= min(_WIDEST_NAME_COLUMN, width // 4)), default=0) + 2
+    longest = max((len(_name(step)) for step in shown if isinstance(step, Step)), default=0)
+    # Short names get a column of their own; long ones run on into the text.
+    column = longest + 2 if longest <= width // 5 else 2
     # In a cycle whose members are all to blame, marking each would say nothing.
     mark_cause = sum(step.is_cause for step in finding.chain) == 1 and len(finding.chain) > 1
     lines: list[Line] = []
@@ -61,12 +61,9 @@ def _step_lines(step: Step, entry: Span, side: Span, column: int, width: int, ma
     name = _name(step)
     style = "bold red" if mark else "bold"
     doing = ", ".join(filter(None, (wording.holdings(step), printable(step.doing, 300))))
-    body = [Span(doing), Span(f"  [{step.basis.value}]", _BASIS_STYLES[step.basis])]
+    body = [*prose_spans(doing), Span(f"  [{step.basis.value}]", _BASIS_STYLES[step.basis])]
     under = [side, Span(" " * column)]
-    if len(name) < column - 1:
-        lines = wrap(body, width, [entry, Span(name.ljust(column), style)], under)
-    else:
-        lines = [[entry, Span(name, style)], *wrap(body, width, under, under)]
+    lines = wrap([Span(f"{name}  ".ljust(column), style), *body], width, [entry], under)
     if step.location:
         place = wording.short_place(step.location)
         room = max(30, width - len(_NO_GUTTER) - column - len(place) - len(mark) - 4)

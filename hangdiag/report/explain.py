@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Protocol, TextIO
+from typing import TextIO
 
+from hangdiag.diagnose import Rule
 from hangdiag.report import console, markdown
 from hangdiag.report.console import Line, Span, prose_spans
 from hangdiag.report.escaping import printable
@@ -11,26 +12,7 @@ from hangdiag.report.escaping import printable
 _READING_WIDTH = 100
 
 
-class Explained(Protocol):
-    """What the catalogue shows of a rule."""
-
-    @property
-    def id(self) -> str: ...
-    @property
-    def family(self) -> str | None: ...
-    @property
-    def group(self) -> str: ...
-    @property
-    def title(self) -> str: ...
-    @property
-    def why(self) -> str: ...
-    @property
-    def fix(self) -> str: ...
-    @property
-    def links(self) -> Sequence[str]: ...
-
-
-def print_catalogue(rules: Sequence[Explained], stream: TextIO) -> None:
+def print_catalogue(rules: Sequence[Rule], stream: TextIO) -> None:
     width = console.width_of(stream)
     column = max(len(_indented_id(rule)) for rule in rules) + 2
     lines: list[Line] = []
@@ -43,7 +25,7 @@ def print_catalogue(rules: Sequence[Explained], stream: TextIO) -> None:
     console.show([*lines, *console.wrap(prose_spans(footer), width)], stream)
 
 
-def print_rule(rule: Explained, stream: TextIO) -> None:
+def print_rule(rule: Rule, stream: TextIO) -> None:
     width = min(console.width_of(stream), _READING_WIDTH)
     lines = console.wrap([Span(printable(rule.id), "bold cyan"), Span(": "), *prose_spans(rule.title, "bold")], width)
     if rule.family:
@@ -56,7 +38,7 @@ def print_rule(rule: Explained, stream: TextIO) -> None:
     console.show(lines, stream)
 
 
-def catalogue_markdown(rules: Sequence[Explained]) -> str:
+def catalogue_markdown(rules: Sequence[Rule]) -> str:
     groups = _grouped(rules)
     index = [
         f"| {group} | {', '.join(f'[`{rule.id}`](#{rule.id})' for rule in members)} |"
@@ -81,10 +63,10 @@ def catalogue_markdown(rules: Sequence[Explained]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _grouped(rules: Iterable[Explained]) -> dict[str, list[Explained]]:
+def _grouped(rules: Iterable[Rule]) -> dict[str, list[Rule]]:
     """Groups in their given order, each refinement under the id that it refines."""
     by_id = {rule.id: rule for rule in rules}
-    groups: dict[str, list[Explained]] = {}
+    groups: dict[str, list[Rule]] = {}
     for rule in by_id.values():
         if rule.family not in by_id:
             refinements = (other for other in by_id.values() if other.family == rule.id)
@@ -96,7 +78,7 @@ def _grouped(rules: Iterable[Explained]) -> dict[str, list[Explained]]:
     return groups
 
 
-def _indented_id(rule: Explained) -> str:
+def _indented_id(rule: Rule) -> str:
     return ("    " if rule.family else "  ") + printable(rule.id)
 
 

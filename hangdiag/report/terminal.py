@@ -163,7 +163,7 @@ class _Layout:
             text = ", ".join(phrases) + (f" and {rest:,} more" if rest else "")
             if len(text) <= self.body_width:
                 break
-        return [[Span(text)]]
+        return [prose_spans(text)]
 
 
 def _labelled(blocks: Iterable[Sequence[Section]], left_out: set[str]) -> list[Line]:
@@ -191,8 +191,15 @@ def _call_path(finding: Finding, snapshot: Snapshot, room: int) -> str:
     if len(rows) < 2:
         return ""
     calls: list[str] = []
+    previous_file = ""
     for run in stacks.fold(rows):
-        call = " < ".join(f"{row.function} ({row.place})" if row.place else row.function for row in run.rows)
+        frames = []
+        for row in run.rows:
+            file, _, line = row.place.rpartition(":")
+            place = f"line {line}" if file and file == previous_file else row.place
+            previous_file = file
+            frames.append(f"{row.function} ({place})" if place else row.function)
+        call = " < ".join(frames)
         if calls and len(" < ".join([*calls, call])) > room:
             return " < ".join([*calls, "..."])
         calls.append(call if run.times == 1 else f"[{call}] x {run.times:,}")

@@ -133,13 +133,13 @@ def source_line(location: Location | Frame | None) -> str:
 
 
 def holdings(step: Step) -> str:
-    """ "holds cache_lock (line 13)", or nothing."""
+    """ "holds `cache_lock` (since line 13)", or nothing."""
     phrases = []
     for held in step.holds[:3]:
         where = short_place(held.since)
         if held.since and held.since.line and step.location and held.since.file == step.location.file:
             where = f"line {held.since.line}"
-        phrases.append(printable(held.label, NAME_LIMIT) + (f" (since {where})" if where else ""))
+        phrases.append(f"`{printable(held.label, NAME_LIMIT)}`" + (f" (since {where})" if where else ""))
     return "holds " + " and ".join(phrases) if phrases else ""
 
 

@@ -4,6 +4,9 @@ from html.parser import HTMLParser
 
 from markdown_it import MarkdownIt
 
+from hangdiag.report import html
+from tests.report import samples
+
 
 def assert_printable(text):
     assert {char for char in text if not char.isprintable()} <= {"\n"}
@@ -27,9 +30,10 @@ class _Markup(HTMLParser):
         self.scripts += tag == "script"
 
 
-def assert_no_markup_beyond(page, harmless_page):
+def assert_only_our_html(page):
+    ours = _Markup(html.render(samples.with_everything()) + html.render(samples.straggler(8))).found
     assert_printable(page)
-    assert _Markup(page).found <= _Markup(harmless_page).found
+    assert _Markup(page).found <= ours, _Markup(page).found - ours
     assert _Markup(page).scripts == 1
 
 

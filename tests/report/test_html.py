@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from hangdiag.model import Snapshot
+from hangdiag.model import Event, Snapshot
 from hangdiag.report import html
 from tests.report import samples
-from tests.report.checks import assert_no_markup_beyond
+from tests.report.checks import assert_only_our_html
 from tests.support import DEADLINE_S, need_program
 
 QUIET_BROWSER = [
@@ -100,6 +100,19 @@ def test_stacks_tree_timeline_and_gaps(show):
     assert "Remedy: Pass --sudo." in texts(page, "#gaps li")[0]
 
 
+def test_clean_exits_do_not_bury_a_crash(show):
+    diagnosis = samples.with_everything()
+    clean = tuple(Event(kind="process-exited", at_s=5.0, process=f"box/{n}", exit_code=0) for n in range(500))
+    history = diagnosis.snapshot.history + clean
+
+    page = show(replace(diagnosis, snapshot=replace(diagnosis.snapshot, history=history)))
+
+    assert texts(page, "#timeline li")[:2] == [
+        "4 s pid 102 (worker) was killed by SIGKILL",
+        "by 5 s 500 processes exited with status 0",
+    ]
+
+
 def test_equal_threads_and_repeated_frames_are_folded(show):
     recursion = [samples.frame("walk", 3, "walk(child)")] * 900
     page = show(samples.lock_cycle(idle=[samples.thread(f"w{n}", *recursion) for n in range(50)]))
@@ -162,7 +175,7 @@ def test_markup_in_the_programs_text_is_shown_and_not_run(show):
 def test_the_programs_text_adds_no_markup(text):
     page = html.render(samples.poisoned(samples.with_everything(), text))
 
-    assert_no_markup_beyond(page, html.render(samples.with_everything()))
+    assert_only_our_html(page)
     assert "href=" not in page
 
 

@@ -71,11 +71,11 @@ Fix       Take these locks in one order everywhere: `locks[0]` first.
 
 Chain         MainThread  waits for the end of stage_0  [inferred]
                           app.py:956  stage.join()
-          +-> stage_0     holds locks[0] (since line 13), waits for lock locks[1]  [observed]
+          +-> stage_0     holds `locks[0]` (since line 13), waits for lock locks[1]  [observed]
           |               app.py:15  with locks[1]:
-          |-> stage_1     holds locks[1] (since line 20), waits for lock locks[2]  [observed]
+          |-> stage_1     holds `locks[1]` (since line 20), waits for lock locks[2]  [observed]
           |               app.py:22  with locks[2]:
-          |-> stage_2     holds locks[2] (since line 27), waits for lock locks[0]  [observed]
+          |-> stage_2     holds `locks[2]` (since line 27), waits for lock locks[0]  [observed]
           |               app.py:29  with locks[0]:  <-- the cause
           +-- back to stage_0
 
@@ -124,7 +124,7 @@ def test_recursion_is_folded():
 
     text = plain_text(samples.lock_cycle(2, culprit_callers=[walk, visit] * 400))
 
-    assert "stage_1 (app.py:22) < [walk (app.py:3) < visit (app.py:7)] x 400" in text
+    assert "stage_1 (app.py:22) < [walk (line 3) < visit (line 7)] x 400" in text
 
 
 def test_names_the_test_further_findings_and_notes():

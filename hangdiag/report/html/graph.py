@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangdiag.model import Finding, Step
 from hangdiag.report import wording
 from hangdiag.report.chains import abridge, cycle_start
-from hangdiag.report.escaping import clip, printable
+from hangdiag.report.escaping import clip, printable, split_code
 
 _STEP_LIMIT = 12
 _LINE_HEIGHT = 17
@@ -112,7 +112,8 @@ def _doing(step: Step, columns: int) -> list[tuple[str, str]]:
 
 
 def _wrapped(text: str, columns: int, style: str) -> list[tuple[str, str]]:
-    return [(line, style) for line in textwrap.wrap(text, columns, break_on_hyphens=False)]
+    plain = text if style == "who" else "".join(piece for piece, _ in split_code(text))
+    return [(line, style) for line in textwrap.wrap(plain, columns, break_on_hyphens=False)]
 
 
 def _labels(lines: list[tuple[str, str]], top: int) -> list[Label]:

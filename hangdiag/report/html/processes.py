@@ -27,6 +27,7 @@ class Tree(NamedTuple):
 def tree(diagnosis: Diagnosis) -> Tree:
     processes = diagnosis.snapshot.processes
     roles = _roles(diagnosis)
+    name_host = len({process.host for process in processes}) > 1
     known = {process.id for process in processes}
     children: dict[str | None, list[Process]] = {}
     for process in processes:
@@ -36,7 +37,7 @@ def tree(diagnosis: Diagnosis) -> Tree:
         groups: dict[object, list[Process]] = {}
         for child in children.pop(parent, ()):
             stands_alone = child.id in children or roles.get(child.id) == "the cause"
-            key = child.id if stands_alone else (_command(child), _facts(child), roles.get(child.id))
+            key = child.id if stands_alone else (_command(child), _facts(child, name_host), roles.get(child.id))
             groups.setdefault(key, []).append(child)
         return list(groups.values())
 
@@ -47,7 +48,7 @@ def tree(diagnosis: Diagnosis) -> Tree:
         depth, (first, *others) = pending.pop()
         names = ", ".join(wording.first_few([wording.process_name(other) for other in others], 64))
         name = wording.process_name(first) + (f" and {len(others):,} more" if others else "")
-        rows.append(ProcessRow(depth, name, _command(first), _facts(first), roles.get(first.id, ""), names))
+        rows.append(ProcessRow(depth, name, _command(first), _facts(first, name_host), roles.get(first.id, ""), names))
         pending += [(min(depth + 1, _DEEPEST_INDENT), group) for group in reversed(folded_children(first.id))]
         shown += 1 + len(others)
     return Tree(rows, len(processes) - shown)
@@ -66,7 +67,7 @@ def _command(process: Process) -> str:
     return printable(" ".join(process.argv) or process.name or "", 400)
 
 
-def _facts(process: Process) -> str:
+def _facts(process: Process, name_host: bool) -> str:
     threads = sum(thread.task is None for thread in process.threads)
     facts = (
         process.role,
@@ -77,6 +78,6 @@ def _facts(process: Process) -> str:
         not process.in_tree and "outside the job",
         process.python_version and f"Python {process.python_version}",
         threads and wording.count(threads, "thread"),
-        process.host and f"on {process.host}",
+        name_host and process.host and f"on {process.host}",
     )
     return ", ".join(str(fact) for fact in facts if fact)

@@ -8,6 +8,7 @@ from hangdiag.report import wording
 
 # The charts' own coordinates; the page stretches them.
 _WIDTH, _HEIGHT = 1000, 100
+_FEW_EXITS = 3
 
 
 class Series(NamedTuple):
@@ -57,8 +58,14 @@ def _size(size: float) -> str:
 
 
 def event_phrases(snapshot: Snapshot, limit: int) -> list[tuple[str, str]]:
-    """The latest events: when, and what."""
-    return [(wording.duration(event.at_s), _happened(event)) for event in snapshot.history[-limit:]]
+    """The latest events: when, and what. Many clean exits are one line, so that they cannot bury a crash."""
+    events = list(snapshot.history)
+    clean = [event for event in events if event.exit_code == 0]
+    phrases = []
+    if len(clean) > _FEW_EXITS:
+        events = [event for event in events if event.exit_code != 0]
+        phrases.append((f"by {wording.duration(clean[-1].at_s)}", f"{len(clean):,} processes exited with status 0"))
+    return [(wording.duration(event.at_s), _happened(event)) for event in events[-limit:]] + phrases
 
 
 def _happened(event: Event) -> str:
