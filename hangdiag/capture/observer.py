@@ -15,6 +15,7 @@ from hangdiag.capture.cpython.digest import Digest
 from hangdiag.capture.interpreters import Interpreters, with_libraries, with_py_spy_stacks
 from hangdiag.capture.outsiders import with_outsiders
 from hangdiag.capture.procfs.system import ProcfsSystem
+from hangdiag.capture.ranks import Ranks
 from hangdiag.capture.system import HOST, Counters, System, process_id, thread_id
 from hangdiag.model import Gap, Process, Thread, ThreadId
 
@@ -46,6 +47,7 @@ class Observer:
         self._first_parents: dict[tuple[int, float | None], str | None] = {}
         self._overdue: dict[int, threading.Thread] = {}
         self._interpreters = Interpreters(sudo=sudo)
+        self._ranks = Ranks()
         self._procfs = ProcfsSystem() if sys.platform == "linux" and not os.environ.get("HANGDIAG_NO_PROCFS") else None
         self._system = self._procfs or _portable_system()
 
@@ -59,6 +61,7 @@ class Observer:
         readings = self._read(pids)
         self._readings = readings
         processes = self._with_orphans_marked([reading.process for reading in readings.values()])
+        processes = self._ranks.assign(processes)
         if self._procfs:
             processes = self._procfs.with_sockets(processes)
         if thorough:

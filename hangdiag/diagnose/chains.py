@@ -63,6 +63,8 @@ class Link:
     def doing(self) -> str:
         if self.thread.task and self.thread.task.failure:
             return f"died of {self.thread.task.failure}"
+        if self.scene.has_failed(self.thread):
+            return f"died of {self.thread.raised}" if self.thread.raised else "was ended by the crash"
         if self.wait is None:
             return "runs at full CPU" if is_busy(self.thread) else "runs"
         if self.kind is Kind.TIMER:
@@ -167,6 +169,8 @@ def _dead_ends(situation: Situation) -> Iterator[Chain]:
     # A dump does not say which thread matters, so there every stack gets a hearing.
     for thread in scene.threads if scene.is_text else situation.reached:
         wait = situation.waits.get(thread)
+        if scene.has_failed(scene.threads[thread]):
+            continue
         if wait is None or not wait.releasers or wait.basis is Basis.GUESSED:
             path = graph.path_to(thread, situation.reached)
             weight = _weight(_link(situation, thread), firm=thread in situation.firmly_reached)
@@ -183,7 +187,19 @@ def _dead_ends(situation: Situation) -> Iterator[Chain]:
 def _chain(
     situation: Situation, path: Sequence[ThreadId], cycle_length: int, weight: Weight, *, from_goal: bool = True
 ) -> Chain:
+    path = _through_collective(situation, path, cycle_length)
     return Chain(situation, tuple(_link(situation, each) for each in path), cycle_length, weight, from_goal)
+
+
+def _through_collective(situation: Situation, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
+    """A launcher waits for a late rank directly too, but the story is in the ranks that it holds up."""
+    for index, thread in enumerate(path[: len(path) - max(cycle_length - 1, 0)]):
+        if (wait := situation.waits.get(thread)) and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS):
+            break
+        if waiter := situation.held_up_rank.get(thread):
+            detour = graph.path_to(waiter, situation.reached)
+            return [*(detour if set(detour).isdisjoint(path[index:]) else [waiter]), *path[index:]]
+    return path
 
 
 def _weight(link: Link, *, firm: bool) -> Weight:

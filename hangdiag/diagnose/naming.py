@@ -9,7 +9,13 @@ from hangdiag.model import Frame, Location, Process, Thread
 _DEFAULT_NAME = re.compile(
     r"(Thread|Task|Dummy|ThreadPoolExecutor|asyncio)[-_][\d_]+( \(.*\))?|MainThread|python[\d.]*"
 )
-_HELPERS = (("resource_tracker", "resource tracker"), ("forkserver", "fork server"), ("spawn_main", "spawned worker"))
+RESOURCE_TRACKER = "resource tracker"
+# The programs that multiprocessing passes to `python -c`.
+_HELPERS = (
+    ("from multiprocessing.resource_tracker import", RESOURCE_TRACKER),
+    ("from multiprocessing.forkserver import", "fork server"),
+    ("from multiprocessing.spawn import", "spawned worker"),
+)
 
 
 def basename(path: str) -> str:
@@ -38,7 +44,7 @@ def process_name(process: Process) -> str:
     if process.rank is not None:
         return f"rank {process.rank}"
     command = command_of(process)
-    if process.forked_without_exec and process.python_version and command not in dict(_HELPERS).values():
+    if process.forked_without_exec and process.python_version and not process.role:
         command = "forked child"
     if process.pid is None:
         return command or "the process"
@@ -98,7 +104,7 @@ def place(frame: Frame | None) -> str:
     if not (frame.file and frame.line):
         return function
     at = f"{basename(frame.file)}:{frame.line}"
-    return at if function == "<module>" else f"{function} ({at})"
+    return at if function in ("<module>", "??") else f"{function} ({at})"
 
 
 def where(thread: Thread) -> str:

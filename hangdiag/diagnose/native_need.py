@@ -19,7 +19,7 @@ def native_wanted(diagnosis: Diagnosis, *, whole_chain: bool = False) -> tuple[P
         thread = scene.threads[id]
         process = scene.process_of(thread)
         if progressing:
-            telling = _may_be_spinning_on_a_wait(process, thread)
+            telling = id not in waits and _may_be_spinning_on_a_wait(process, thread)
         else:
             telling = whole_chain or _is_unexplained(scene, process, thread, waits.get(id), on_chain=id in named)
         if telling and process.in_tree and thread.native is None:

@@ -42,15 +42,22 @@ def signs_of_progress(situation: Situation) -> list[Sign]:
     tops = [process for process in nearby if process.parent not in helping]
     for process in (*nearby, *(each for top in tops for each in scene.descendants(top))):
         for thread in process.threads:
-            if is_busy(thread) and is_moving(thread) and thread.id not in situation.reached:
+            works = is_busy(thread) and is_moving(thread) and not _waits_for_ranks(situation.waits.get(thread.id))
+            if works and thread.id not in situation.reached:
                 signs.setdefault(thread.id, Sign(thread, convincing=False))
     return list(signs.values())
+
+
+def _waits_for_ranks(wait: Wait | None) -> bool:
+    return bool(wait and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS))
 
 
 def _counts(situation: Situation, thread: Thread, wait: Wait | None) -> bool:
     change = thread.activity and thread.activity.change
     if wait is None:
         return True
+    if wait.kind is Kind.RENDEZVOUS and change in ("io", "computing"):  # It polls the store.
+        return False
     if wait.kind in (Kind.DEVICE, Kind.THREAD_TEAM, Kind.COLLECTIVE) and change == "computing":
         return wait.kind is Kind.THREAD_TEAM and not situation.scene.process_of(thread).forked_without_exec
     if wait.facts.get("loop") and not wait.facts.get("tasks_unknown"):

@@ -34,6 +34,7 @@ class Match:
     evidence: Sequence[str] = ()
     ranks: Sequence[RankRow] = ()
     level: Level | None = None  # If not the rule's own.
+    wraps: bool = False  # It keeps its id, but takes the summary and the fix of a rule that names the root's symptom.
     proves_stuck: bool = False  # The rule knows that this never ends, although the graph cannot prove it.
 
 

@@ -1,25 +1,24 @@
 """From a snapshot to a diagnosis: judge progress, name the roots, and say how sure that is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain, Weight, find_chains
 from hangdiag.diagnose.findings import chain_finding, fold, lead_finding
 from hangdiag.diagnose.progress import Sign, signs_of_progress
+from hangdiag.diagnose.rank_story import is_beside_the_point, retold
 from hangdiag.diagnose.registry import catalogue
 from hangdiag.diagnose.rule import Level, Match, Rule
 from hangdiag.diagnose.scene import Scene, is_moving
 from hangdiag.diagnose.signatures import Signature
 from hangdiag.diagnose.situation import Situation
-from hangdiag.model import Diagnosis, Finding, RunningTest, Snapshot, Verdict
+from hangdiag.diagnose.text_notes import text_notes
+from hangdiag.model import Basis, Diagnosis, Finding, RunningTest, Snapshot, Verdict
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
-_ONE_STACK_NOTE = (
-    "One dump shows a wait, not a hang. Take a second a minute later and analyze both, "
-    "or run `hangdiag attach PID` on the live job: that also finds lock holders and the far ends of pipes."
-)
 
 
 class _Named(NamedTuple):
@@ -48,8 +47,8 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
     findings = _with_leads(findings, named, scene, rules)
     verdict = _verdict(situation, named, findings, signs, excused)
-    if scene.is_text and verdict == "suspect":
-        notes.append(_ONE_STACK_NOTE)
+    if scene.is_text:
+        notes += text_notes(scene, verdict)
     working = [sign.thread.id for sign in signs] if verdict == "progressing" else []
     shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
     shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
@@ -85,7 +84,7 @@ def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | Non
     matches = []
     for rule in rules:
         try:
-            if match := rule.match(chain):
+            if (match := rule.match(chain)) and not is_beside_the_point(chain, match):
                 matches.append(_Named(chain, rule, match, ()))
         except Exception as error:  # One faulty rule must not cost the user the diagnosis.
             notes.append(f"The rule {rule.id} failed and was skipped: {type(error).__name__}: {error}")
@@ -98,7 +97,16 @@ def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | Non
 
     matches.sort(key=rank, reverse=True)
     others = tuple(each.rule.id for each in matches[1:] if each.level > Level.FALLBACK)
-    return matches[0]._replace(others=others) if matches else None
+    return _retold(matches)._replace(others=others) if matches else None
+
+
+def _retold(matches: list[_Named]) -> _Named:
+    """The best match, as it bears on the other ranks if the job has any."""
+    best = matches[0]
+    if best.level <= Level.SYMPTOM and (outer := next((each for each in matches if each.match.wraps), None)):
+        inner = next((each for each in matches if each.level is Level.SYMPTOM and each is not outer), outer)
+        best = outer._replace(match=replace(inner.match, fix=inner.match.fix or inner.rule.fix, level=Level.SYMPTOM))
+    return best._replace(match=retold(best.chain, best.match))
 
 
 def _choose(named: list[_Named], scene: Scene) -> list[_Named]:
@@ -123,6 +131,7 @@ def _choose(named: list[_Named], scene: Scene) -> list[_Named]:
             each.chain.from_goal and weight >= Weight.SUSPICIOUS and explained,
             weight,
             explained,
+            scene.is_text and each.level,
         )
 
     named.sort(key=rank, reverse=True)
@@ -161,17 +170,20 @@ def _verdict(
     if not findings:
         return "progressing" if signs else "unknown"
     if situation.scene.is_text:
-        has_cycle = bool(cause and cause.chain.cycle and cause.chain.weight is Weight.DEFINITE)
-        untimed = (
-            has_cycle and cause is not None and not any(link.wait and link.wait.timed for link in cause.chain.cycle)
-        )
-        return "stuck" if untimed or (cause and cause.match.proves_stuck) else "suspect"
+        return "stuck" if cause and (cause.match.proves_stuck or _is_proven_cycle(cause.chain)) else "suspect"
     if situation.is_stuck or (cause and cause.match.proves_stuck and not signs):
         return "stuck"
     circling = bool(
         cause and cause.level <= Level.SYMPTOM and any(is_moving(link.thread) for link in cause.chain.links)
     )
     return "progressing" if signs and circling else "suspect"
+
+
+def _is_proven_cycle(chain: Chain) -> bool:
+    """From text. A lock that is reached through an object may belong to another object further out."""
+    waits = [link.wait for link in chain.cycle if link.wait]
+    certain = all(wait.basis is Basis.OBSERVED or str(wait.facts.get("label") or ".").isidentifier() for wait in waits)
+    return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
 
 
 def _running_test(scene: Scene, findings: Sequence[Finding]) -> RunningTest | None:

@@ -19,6 +19,7 @@ class Sample(NamedTuple):
     parked: bool = False  # In a wait that has no timeout.
     socket_bytes: int = 0
     wants_gil: bool = False
+    running: bool = False
     place: int | None = None  # Of its Python stack, when its variables cannot be read.
 
 
@@ -32,7 +33,16 @@ def sample_of(at: float, process: Process, thread: Thread, counters: Counters | 
     # Only the memory reader knows whether the interpreter is finalizing, and only it reads variables.
     blind = bool(thread.python) and process.finalizing is None
     place = hash(tuple((frame.function, frame.line) for frame in thread.python or ())) if blind else None
-    return Sample(at, counters or _NO_COUNTERS, digest, parked, socket_bytes, bool(thread.wants_gil), place)
+    return Sample(
+        at,
+        counters or _NO_COUNTERS,
+        digest,
+        parked,
+        socket_bytes,
+        bool(thread.wants_gil),
+        thread.state == "running",
+        place,
+    )
 
 
 class Track:
@@ -74,7 +84,7 @@ class Track:
         if now.socket_bytes != before.socket_bytes and now.socket_bytes and before.socket_bytes:
             return "io"
         if now.counters == before.counters and not self._is_task:
-            return None
+            return "computing" if now.running else None  # It is ready to run, but has not been given a core.
         if before.parked:
             return "released"
         if now.counters.io_bytes != before.counters.io_bytes:
@@ -120,6 +130,7 @@ class Track:
             samples=len(samples),
             quiet_s=round(quiet_s, 3),
             change=self._change if quiet_s < window_s else None,
+            runnable=len(samples) > 1 and sum(sample.running for sample in samples) > 0.8 * len(samples),
             stable_frames=_common_length([digest.calls for digest in digests]) if digests else None,
             same_instruction=len(digests) > 1 and len({digest.instruction for digest in digests}) == 1,
         )
@@ -136,7 +147,10 @@ def _when(change: tuple[float, Change | None]) -> float:
 def _between(first: Sample, last: Sample) -> Activity:
     cpu_s, wakeups, io_bytes = (after - before for before, after in zip(first.counters, last.counters, strict=True))
     io_bytes += max(last.socket_bytes - first.socket_bytes, 0) if first.socket_bytes else 0
-    return Activity(window_s=last.at - first.at, cpu_s=cpu_s, wakeups=int(wakeups), io_bytes=int(io_bytes))
+    runnable = first.running and last.running
+    return Activity(
+        window_s=last.at - first.at, runnable=runnable, cpu_s=cpu_s, wakeups=int(wakeups), io_bytes=int(io_bytes)
+    )
 
 
 def _common_length(stacks: list[tuple[int, ...]]) -> int:

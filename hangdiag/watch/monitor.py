@@ -106,7 +106,10 @@ class Monitor:
         if trigger != "attach" and (self._looked_at is None or not self._assessment.is_settled):
             self._look(trigger, window_s)
         time.sleep(max((self._looked_at or 0) + (0.1 if trigger == "attach" else 0.25) - time.monotonic(), 0))
-        return self._look(trigger, window_s, thorough=True)
+        snapshot = self._look(trigger, window_s, thorough=True)
+        for track in self._tracks.values():
+            track.forget_wait()  # A collector may pause the process next, which wakes every thread once.
+        return snapshot
 
     def _gap_s(self) -> float:
         now = time.monotonic()
@@ -132,7 +135,9 @@ class Monitor:
         counters = self._observer.counters(pid, tid)
         if not counters or counters == track.latest.counters:
             return False
-        if not track.add(track.latest._replace(at=now, counters=counters, digest=self._observer.digest(pid, tid))):
+        if not track.add(
+            track.latest._replace(at=now, counters=counters, running=False, digest=self._observer.digest(pid, tid))
+        ):
             return False
         track.forget_wait()  # It may be polling by now, and then waking is no progress.
         self._note_progress(now)

@@ -14,6 +14,7 @@ from hangdiag.capture import source
 from hangdiag.capture.cpython.code import Code
 from hangdiag.capture.cpython.digest import Digest, Digester
 from hangdiag.capture.cpython.frames import Frames, RawFrame
+from hangdiag.capture.cpython.groups import with_groups
 from hangdiag.capture.cpython.heap import Heap, Type
 from hangdiag.capture.cpython.interpreter import Interpreter, ThreadState
 from hangdiag.capture.cpython.locks import LockReader
@@ -115,7 +116,7 @@ class Reader:
             python_version=interpreter.version,
             finalizing=interpreter.finalizing,
         )
-        return process, digests
+        return with_groups(process, interpreter, stacks), digests
 
     def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None

@@ -2,11 +2,12 @@ import re
 
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.naming import command_of, listed, process_name
+from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of, listed, process_name
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.diagnose.scene import loop_frame
 from hangdiag.model import Kind, Process
 
+_STOPPING = "*.resource_tracker.__del__|*.resource_tracker._stop*"
 _FIXED_IN = {13: "3.13.14", 14: "3.14.5"}
 _STOPGAP = '`atexit.register(setattr, multiprocessing.resource_tracker.ResourceTracker, "__del__", lambda self: None)`'
 
@@ -38,7 +39,7 @@ def resource_tracker_join(chain: Chain) -> Match | None:
         summary = (
             f"{waiter.who} has finished, but waits for the resource tracker, whose pipe another process holds open."
         )
-        is_known = patterns.has(waiter.thread.python, "*resource_tracker.__del__|*resource_tracker._stop*")
+        is_known = patterns.has(waiter.thread.python, _STOPPING)
         fix = (
             "Find the process that still has the tracker's pipe open, and end it before exit. "
             f"{_upgrade(waiter.process)}"
@@ -64,16 +65,16 @@ def resource_tracker_join(chain: Chain) -> Match | None:
 def _joins_tracker(chain: Chain, link: Link) -> bool:
     if link.thread.raised and link.thread.raised != "KeyboardInterrupt":
         return False  # The finaliser failed; it did not hang.
-    if patterns.has((link.thread.python or ())[:1], "*resource_tracker.__del__|*resource_tracker._stop*"):
+    if patterns.has((link.thread.python or ())[:1], _STOPPING):
         return True
     if not chain.scene.at_exit(link.thread):
         return False
     after = chain.after(link)
     if link.kind is Kind.PROCESS_EXIT and after:
-        return command_of(after.process) == "resource tracker"
+        return command_of(after.process) == RESOURCE_TRACKER
     # Native frames alone: a finaliser calls waitpid while the interpreter shuts down.
     in_finaliser = patterns.has(link.thread.native, "*wait4*|*waitpid*", "slot_tp_finalize", "*Py_Finalize*")
-    has_tracker = any(command_of(each) == "resource tracker" for each in chain.scene.children(link.process))
+    has_tracker = any(command_of(each) == RESOURCE_TRACKER for each in chain.scene.children(link.process))
     return (
         not link.thread.python
         and patterns.has(link.thread.native, "*wait4*|*waitpid*")

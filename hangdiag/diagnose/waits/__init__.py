@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from hangdiag.diagnose.scene import Scene, is_busy
 from hangdiag.diagnose.vocabulary import Entry
-from hangdiag.diagnose.waits import descriptors, file_locks, joins, kernel, locks, pools, signalling, tasks
+from hangdiag.diagnose.waits import descriptors, file_locks, from_text, joins, kernel, locks, pools, signalling, tasks
+from hangdiag.diagnose.waits.collectives import rank_wait
 from hangdiag.diagnose.waits.common import anyone_nearby, wait_of, working_children
 from hangdiag.diagnose.waits.source_hints import source_wait
 from hangdiag.model import Basis, Kind, Thread, ThreadId, Wait
@@ -39,6 +40,7 @@ def find_waits(scene: Scene) -> dict[ThreadId, Wait]:
     waits = {}
     for thread in scene.threads.values():
         if wait := _wait(scene, thread):
+            wait = from_text.refined(scene, thread, wait) if scene.is_text else wait
             waits[thread.id] = replace(wait, idle=True) if scene.is_idle(thread) else wait
     return waits
 
@@ -52,10 +54,14 @@ def _wait(scene: Scene, thread: Thread) -> Wait | None:
         return kernel.disk_wait(scene, thread)
     if thread.wants_gil:
         return locks.gil_wait(scene, thread)
+    if wait := rank_wait(scene, thread):
+        return wait
     in_one_place = (
         not is_busy(thread) or bool(thread.activity and thread.activity.same_instruction) or not thread.python
     )
     native = scene.entry(thread, native=True)
+    if native and native.text and (scene.entry(thread) or thread.locks or _says_more(scene, thread)):
+        native = None
     # Devices and OpenMP are waited for by spinning, so those frames count at full CPU too.
     if native and in_one_place and (scene.is_text or native.kind is not Kind.GIL):
         return _recognised(scene, thread, native)
@@ -73,6 +79,10 @@ def _wait(scene: Scene, thread: Thread) -> Wait | None:
     if thread.state == "running" or (thread.state is None and is_busy(thread)):
         return None
     return kernel.unknown_wait(scene, thread)
+
+
+def _says_more(scene: Scene, thread: Thread) -> bool:
+    return bool(kernel.syscall_wait(scene, thread) or source_wait(scene, thread))
 
 
 def _is_wrapped(entry: Entry, lock_kind: str, function: str) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of
 from hangdiag.diagnose.scene import Scene, is_moving
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 
@@ -78,7 +79,7 @@ def _working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
     return tuple(
         each.id
         for each in sorted(working, key=lambda each: not is_moving(each))
-        if not any("resource_tracker" in word for word in scene.process_of(each).argv)
+        if command_of(scene.process_of(each)) != RESOURCE_TRACKER
     )
 
 

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import listed
+from hangdiag.diagnose.rank_logs import inputs_of, messages, quoted, record_of
+from hangdiag.diagnose.rank_story import Waiter, rank_table, waiter_of
+from hangdiag.diagnose.ranks import name_ranks
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import Scene
+from hangdiag.model import Kind
+
+
+def from_logs(scene: Scene) -> Match | None:
+    found, record = messages(scene, "collective-mismatch"), record_of(scene)
+    if record and len(record.entered) > 1:
+        parties = [f"{name_ranks(ranks)} started {call}" for call, ranks in record.entered.items()]
+        return Match(summary=f"{', but '.join(parties[:3])}.", blame=None, ranks=record.table(), evidence=quoted(found))
+    if not found:
+        return None
+    rank, operation = found[0].values.get("rank"), found[0].values.get("operation", "one collective")
+    who = "one rank" if rank is None else f"rank {rank}"
+    summary = f"PyTorch found that {who} called {operation} where another rank made a different call."
+    return Match(summary=summary, blame=None, evidence=quoted(found))
+
+
+@rule(
+    id="collective-mismatch",
+    group="Training",
+    level=Level.MECHANISM,
+    title="The ranks are not making the same collective call",
+    why="""
+        A collective finishes only when every rank of the group makes the same call, in the same order, on tensors of
+        the same size. A call under a condition that differs between ranks, or a loop that one rank leaves early, makes
+        each wait for the others until the group's timeout.
+    """,
+    fix="""
+        Make every rank issue the same collectives in the same order. `TORCH_DISTRIBUTED_DEBUG=DETAIL` turns a mismatch
+        into an error at the call.
+    """,
+    lead=from_logs,
+)
+def collective_mismatch(chain: Chain) -> Match | None:
+    if chain.in_cycle(Kind.COLLECTIVE):
+        return _different_calls(chain, [waiter for link in chain.cycle[:8] if (waiter := waiter_of(link))])
+    waiter = waiter_of(chain.root)
+    if waiter is None or waiter.call.stage in ("rendezvous", "teardown"):
+        return None
+    job, meeting = waiter.job, waiter.meeting
+    if logged := from_logs(chain.scene):
+        return replace(logged, blame=waiter.link)
+    if messages(chain.scene, "rendezvous-timeout", "collective-timeout"):
+        return None  # The log says more than the stack.
+    if waiter.call.stage != "collective" or not meeting.is_whole:
+        return Match(
+            summary=f"{waiter.waits}, for ranks that were not seen.",
+            blame=waiter.link,
+            fix="Look at the other ranks: the cause is with the one that is somewhere else. On several machines, start "
+            "one `hangdiag run` on each with the same shared `--report-dir`.",
+            ranks=rank_table(chain, job, []),
+            level=Level.CONTEXT,
+        )
+    table = rank_table(chain, job, [])
+    lines = "from different lines, so they may be out of step" if len(table) > 1 else "and no data moves"
+    return Match(
+        summary=f"{waiter.waits}. Every member has arrived, {lines}.",
+        blame=waiter.link,
+        fix="Check that the ranks pass the same sizes, types and root, and have made the same number of calls; "
+        "`TORCH_DISTRIBUTED_DEBUG=DETAIL` checks that for PyTorch. If they do, look at the network between them.",
+        also=_one_from_each_line(waiter),
+        ranks=table,
+        level=Level.CONTEXT,
+    )
+
+
+def _different_calls(chain: Chain, waiters: list[Waiter]) -> Match:
+    odd = min(waiters, key=_ordinariness)
+    parties = [waiter.waits for waiter in sorted(waiters, key=lambda waiter: waiter is odd)]
+    entries = [(waiter, waiter.call.entry) for waiter in waiters if waiter.call.entry]
+    same_call = len({(waiter.call.operation, waiter.call.members) for waiter in waiters}) == 1
+    places = listed([waiter.link.where for waiter in waiters], 3)
+    if same_call and len({inputs_of(entry) for _, entry in entries}) > 1:
+        inputs = ", but ".join(f"{each.job.name(each.company)}: {inputs_of(entry)}" for each, entry in entries[:3])
+        summary = (
+            f"The ranks pass different tensors to {odd.call.operation} at {odd.link.where}. {inputs.capitalize()}."
+        )
+        fix = f"Pass tensors of one shape and type on every rank at {places}: pad them, or exchange the sizes first."
+    else:
+        summary = f"{', but '.join(parties[:3])}."
+        fix = (
+            f"Make every rank issue the same collectives in the same order: see why only {odd.job.name(odd.company)} "
+            f"came to {odd.link.where}. Look for a condition on the rank or on the data, or an uneven number of batches."
+        )
+    others = [odd.job.principal(ranks[0]) for ranks in odd.meeting.arrived.values()][:8]
+    return Match(
+        summary=summary,
+        blame=odd.link,
+        fix=fix,
+        also=[thread.id for thread in others if thread],
+        ranks=rank_table(chain, odd.job, [odd.link.process]),
+    )
+
+
+def _ordinariness(waiter: Waiter) -> tuple[int, bool]:
+    """The smallest party is the odd one. Between equals, a barrier is where the ranks that skipped a call end up."""
+    return len(waiter.company), (waiter.call.operation or "").lower() == "barrier"
+
+
+def _one_from_each_line(waiter: Waiter) -> list[str]:
+    threads = filter(None, map(waiter.job.principal, reversed(waiter.company)))
+    return list({tuple(frame.line for frame in each.python or ()): each.id for each in threads}.values())[:8]

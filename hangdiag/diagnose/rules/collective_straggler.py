@@ -1,0 +1,43 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in, record_of
+from hangdiag.diagnose.rank_story import latecomer
+from hangdiag.diagnose.ranks import name_ranks
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import Scene
+
+
+def from_logs(scene: Scene) -> Match | None:
+    found, record = messages(scene, "collective-timeout"), record_of(scene)
+    if record and record.behind:
+        late, summary, table = (
+            record.behind,
+            f"{record.waiting}, but {name_ranks(record.behind)} never did.",
+            record.table(),
+        )
+    elif late := ranks_in(found, "missing"):
+        summary, table = f"{name_ranks(late)} did not reach the barrier in time.", []
+    else:
+        return None
+    fix = f"Find out what held up {name_ranks(late)}: run the job under `hangdiag run`, which follows the wait there."
+    return Match(summary=summary, blame=None, fix=fix, ranks=table, evidence=quoted(found), level=Level.MECHANISM)
+
+
+@rule(
+    id="collective-straggler",
+    family="collective-mismatch",
+    group="Training",
+    level=Level.SYMPTOM,
+    title="One rank never reaches the call that the others wait in",
+    why="""
+        The ranks in the collective are only victims. The cause is whatever holds up the late rank: often it has run out
+        of data before the others, or does work of its own, such as saving a checkpoint, that does not finish.
+    """,
+    fix="Fix what holds up the late rank, and give every rank the same number of batches.",
+    lead=from_logs,
+)
+def collective_straggler(chain: Chain) -> Match | None:
+    found = latecomer(chain)
+    if found is None or found[0].call.stage == "rendezvous":
+        return None
+    root = next((link for link in reversed(chain.links) if not link.is_idle), chain.root)
+    return Match(summary=f"{root.who} {root.doing} at {root.where}.", blame=root, wraps=True)

@@ -1,0 +1,45 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import duration
+from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in, record_of
+from hangdiag.diagnose.ranks import name_ranks
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import Scene
+
+
+def from_logs(scene: Scene) -> Match | None:
+    found, record = messages(scene, "collective-timeout"), record_of(scene)
+    if ranks_in(found, "missing") or (record and (record.behind or len(record.entered) > 1)):
+        return None  # There is more to say than that it timed out.
+    if not found and (record is None or messages(scene, "collective-mismatch")):
+        return None
+    limits = [limit for each in found if isinstance(limit := each.values.get("timeout_ms"), int)]
+    outcome = f"timed out after {duration(limits[0] / 1000)}" if limits else "timed out" if found else "did not finish"
+    ranks = ranks_in(found)
+    if record is None:
+        summary = f"A collective {outcome}{f' on {name_ranks(ranks)}' if ranks else ''}."
+    else:
+        unheard = f" There is no record from {name_ranks(record.unheard)}: look there first." if record.unheard else ""
+        summary = f"{record.waiting}, and it {outcome}.{unheard}"
+    return Match(summary=summary, blame=None, ranks=record.table() if record else (), evidence=quoted(found))
+
+
+@rule(
+    id="collective-timeout",
+    family="collective-mismatch",
+    group="Training",
+    level=Level.MECHANISM,
+    title="A collective did not finish in time",
+    why="""
+        The ranks that report a timeout are the ones that made the call, so they are usually victims. The cause is with
+        a rank that reports nothing, with a call that differs between ranks, or with the network. A longer timeout helps
+        only if that rank is slow, not stuck.
+    """,
+    fix="""
+        Look first at the ranks that are missing from the log. Run the job under `hangdiag run`, or set
+        `TORCH_NCCL_DUMP_ON_TIMEOUT=1` and `TORCH_FR_BUFFER_SIZE=2000` and give the dumps to `hangdiag analyze`.
+    """,
+    lead=from_logs,
+)
+def collective_timeout(chain: Chain) -> Match | None:
+    """Only a log can say so: once it has timed out, the rank no longer waits."""
+    return None

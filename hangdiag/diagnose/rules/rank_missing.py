@@ -1,0 +1,55 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import sibling_exits
+from hangdiag.diagnose.naming import listed
+from hangdiag.diagnose.rank_story import rank_table, waiter_of
+from hangdiag.diagnose.ranks import name_ranks
+from hangdiag.diagnose.rule import Level, Match, rule
+
+
+@rule(
+    id="rank-missing",
+    family="collective-mismatch",
+    group="Training",
+    level=Level.MECHANISM,
+    title="A rank that the others wait for is gone",
+    why="""
+        The rank has died, has finished early, or is on a machine that does not answer. The others are not told, and
+        wait until the group's timeout. Under MPI a rank that raises an exception waits in `MPI_Finalize` for the
+        others, while they wait for it.
+    """,
+    fix="Read the missing rank's own output and its machine's kernel log, and make a failed rank end the whole job.",
+)
+def rank_missing(chain: Chain) -> Match | None:
+    waiters = [waiter for link in chain.links[-8:] if (waiter := waiter_of(link))]
+    leaving = next((each for each in waiters if each.call.stage == "teardown" and each.call.backend == "mpi"), None)
+    staying = next((each for each in waiters if each.call.stage != "teardown"), None)
+    if leaving and staying and chain.cycle:
+        name = leaving.job.name(leaving.company)
+        return Match(
+            summary=f"{staying.waits}, but {name} left the program early and can only wait in MPI_Finalize.",
+            blame=leaving.link,
+            fix=f"Look for a traceback or an early return on {name}. Start the program as `python -m mpi4py ...`, so "
+            "that an exception on one rank aborts the job.",
+            ranks=rank_table(chain, leaving.job, [leaving.link.process]),
+        )
+    waiter = waiter_of(chain.root)
+    if waiter is None or waiter.call.stage in ("rendezvous", "teardown") or waiter.job.is_complete:
+        return None
+    job = waiter.job
+    name = name_ranks(job.absent) if job.absent and not job.unnumbered else "a rank"
+    if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
+        return Match(
+            summary=f"{waiter.waits}, and nothing was heard from {name}: {listed(silent, 2)}.",
+            blame=waiter.link,
+            fix=f"Look first at the machine of {name}: it may be down, out of memory or cut off from the network.",
+            ranks=rank_table(chain, job, [], absence="did not answer"),
+        )
+    exits = sibling_exits(chain.scene, job.processes)
+    if not (exits or job.is_on_one_machine):
+        return None
+    how = f" ({listed(exits, 2)})" if exits else ""
+    return Match(
+        summary=f"{waiter.waits}, but {name} is no longer running{how}.",
+        blame=waiter.link,
+        ranks=rank_table(chain, job, [], absence="has exited"),
+    )

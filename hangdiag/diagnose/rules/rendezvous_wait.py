@@ -1,0 +1,82 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.clues import sibling_exits
+from hangdiag.diagnose.naming import listed
+from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in
+from hangdiag.diagnose.rank_story import Waiter, latecomer, rank_table, waiter_of
+from hangdiag.diagnose.ranks import name_ranks
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import Scene
+from hangdiag.model import Kind
+
+
+def from_logs(scene: Scene) -> Match | None:
+    if not (found := messages(scene, "rendezvous-timeout")):
+        return None
+    values = {name: value for message in reversed(found) for name, value in message.values.items()}
+    who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a process"
+    if missing := ranks_in(found, "missing"):
+        summary = f"{who} gave up waiting for {name_ranks(missing)} to set up the communicator."
+        fix = f"Find out what kept {name_ranks(missing)} from its first collective: work of its own, a hang or a crash."
+        return Match(summary=summary, blame=None, fix=fix, evidence=quoted(found))
+    joined = (
+        f": {values['joined']} of {values['world_size']} joined" if {"joined", "world_size"} <= values.keys() else ""
+    )
+    goal = f"the store at {values['address']}" if "address" in values else "the other ranks to join"
+    return Match(summary=f"{who} timed out waiting for {goal}{joined}.", blame=None, evidence=quoted(found))
+
+
+@rule(
+    id="rendezvous-wait",
+    group="Training",
+    level=Level.MECHANISM,
+    title="Not every rank has joined the process group",
+    why="""
+        `init_process_group` and `new_group` return only when all the ranks have called them. One that was never
+        started, has died, or was given another address or world size keeps the rest waiting.
+    """,
+    fix="""
+        Start exactly `world_size` ranks, each with its own rank and the same `MASTER_ADDR` and `MASTER_PORT`, and check
+        that every machine can reach that port. To initialise a second time, use a fresh store or port.
+    """,
+    lead=from_logs,
+)
+def rendezvous_wait(chain: Chain) -> Match | None:
+    if found := latecomer(chain):
+        if found[0].call.stage != "rendezvous":
+            return None
+        root = next((link for link in reversed(chain.links) if not link.is_idle), chain.root)
+        summary = f"{root.who} {root.doing} at {root.where}."
+        fix = f"Fix what holds up {root.where}, or call {found[0].call.operation} before it."
+        return Match(summary=summary, blame=root, fix=fix, level=Level.SYMPTOM, wraps=True)
+    waiter = waiter_of(chain.in_cycle(Kind.RENDEZVOUS) or chain.root)
+    if waiter is None or waiter.call.stage != "rendezvous":
+        return None
+    job, meeting = waiter.job, waiter.meeting
+    threads = [thread.id for thread in map(job.principal, waiter.company[:4]) if thread]
+    if others := [each for link in chain.cycle if (each := waiter_of(link)) and each.call.stage != "rendezvous"]:
+        return Match(
+            summary=f"{waiter.waits}, but {others[0].waits}.",
+            blame=waiter.link,
+            fix=f"Call {waiter.call.operation} on every rank, in the same order, also on those outside the group.",
+            ranks=rank_table(chain, job, [waiter.link.process]),
+        )
+    why = _absence(chain, waiter)
+    count = f": {len(waiter.company):,} of {job.size:,} joined" if job.size else ""
+    table = rank_table(chain, job, [], absence="has not joined" if meeting.absent else "")
+    return Match(summary=f"{waiter.waits}{count}{why}.", blame=waiter.link, also=threads, ranks=table)
+
+
+def _absence(chain: Chain, waiter: Waiter) -> str:
+    job = waiter.job
+    ranks = [process.rank for process in waiter.company if process.rank is not None]
+    if len(sizes := {process.world_size for process in waiter.company} - {None}) > 1:
+        return f", but they disagree on the world size ({listed(sorted(map(str, sizes)))})"
+    if len(set(ranks)) < len(ranks):
+        return ", but some have the same rank"
+    if not waiter.meeting.absent:
+        return ", so they cannot reach each other or do not use the same store" if job.size else ""
+    name = name_ranks(job.absent)
+    if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
+        return f", and nothing was heard from {name}: {listed(silent, 2)}"
+    exits = sibling_exits(chain.scene, job.processes)
+    return f", and no process was seen for {name}" + (f" ({listed(exits, 2)})" if exits else "")

@@ -1,0 +1,198 @@
+"""Waits for other ranks: in a collective, a send or receive, the rendezvous or the teardown."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from hangdiag.diagnose.calls import GLOO_WORKER, Call, calls_of, exchanging_workers
+from hangdiag.diagnose.ranks import Job, job_of, name_ranks
+from hangdiag.diagnose.scene import Scene, is_busy, is_moving
+from hangdiag.diagnose.waits.common import MAX_RELEASERS
+from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+from hangdiag.model.ranges import unfold_ranks
+
+# A collective that gives up sooner than this can be waited out. The defaults, 10 and 30 minutes, only end the job.
+LONG_TIMEOUT_S = 300.0
+_SPIN_SETTLES_S = 2.0
+_TRANSPORT_THREADS = ("gloo_tcp_loop", GLOO_WORKER, "pt_tcpstore")
+_SAME_INPUT_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+
+
+@dataclass(frozen=True, slots=True)
+class Meeting:
+    """One group of ranks, as seen by those of them that wait in one of its calls."""
+
+    arrived: dict[object, list[Process]]  # By what they called.
+    late: list[Process]  # In no such call.
+    absent: list[int]  # Not in the snapshot.
+    is_whole: bool  # Every member was seen.
+    awaited: tuple[ThreadId, ...]  # One thread for each place that the late ones are in.
+
+
+def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
+    process = scene.process_of(thread)
+    call, job = calls_of(scene, process).get(thread.id), None
+    if call is None or (job := job_of(scene, process)) is None:
+        return _transport_wait(scene, process, thread)
+    what, releasers, is_whole, needs_all = _awaited(job, call, process)
+    if call.stage == "device" and not releasers:
+        return None
+    moving = _moving_transport(scene, process) if call.stage != "rendezvous" else ()
+    spins = call.backend == "mpi"
+    gives_up = call.timeout_s is not None and call.timeout_s < LONG_TIMEOUT_S
+    certain = is_whole and releasers and not moving and (_has_settled(thread) if spins else call.backend == "gloo")
+    others = {scene.process_of(scene.threads[each]).id: None for each in releasers}
+    facts: dict[str, Any] = {"stage": call.stage, "spins": spins}
+    return Wait(
+        waiter=thread.id,
+        kind=Kind.RENDEZVOUS if call.stage == "rendezvous" else Kind.COLLECTIVE,
+        what=what,
+        basis=Basis.OBSERVED
+        if call.entry or (call.backend != "other" and call.members is not None)
+        else Basis.INFERRED,
+        releasers=moving or releasers or None,
+        needs="all" if needs_all else "any",
+        could_also=(process.id, *others) if certain else None,
+        timed=gives_up,
+        remaining_s=call.timeout_s if gives_up else None,
+        facts=facts,
+    )
+
+
+def _has_settled(thread: Thread) -> bool:
+    """MPI spins, so only the time spent at one instruction tells a wait from a quick exchange."""
+    activity = thread.activity
+    if activity is None or activity.window_s < _SPIN_SETTLES_S:
+        return False
+    return activity.change in (None, "computing") and (activity.same_instruction or not thread.python)
+
+
+def _awaited(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool, bool]:
+    """What it waits for, who could end the wait, whether all of those were seen, and whether it needs them all."""
+    if call.stage in ("send", "recv"):
+        return _awaited_peer(job, call, process)
+    meeting = meeting_of(job, call)
+    doing = describe(call)
+    if meeting.awaited:
+        what = f"{job.name(meeting.late) if len(meeting.late) <= MAX_RELEASERS else 'other ranks'} in {doing}"
+        return what, meeting.awaited, meeting.is_whole, call.members is not None
+    if meeting.absent or call.stage in ("rendezvous", "device"):
+        few = 0 < len(meeting.absent) <= MAX_RELEASERS
+        return f"{name_ranks(meeting.absent) if few else 'other ranks'} in {doing}", (), False, False
+    own = signature(job, call)
+    rivals = [ranks for key, ranks in meeting.arrived.items() if key != own][:MAX_RELEASERS]
+    if not rivals and call.stage == "teardown" and call.backend == "gloo":  # Each is left with a different exchange.
+        rivals = [[each for each in meeting.arrived[own][:2] if each is not process]]
+    releasers = tuple(thread.id for ranks in rivals if ranks and (thread := job.principal(ranks[0])))
+    named = job.name(rivals[0]) if len(rivals) == 1 and 0 < len(rivals[0]) <= MAX_RELEASERS else "other ranks"
+    return f"{named} in {doing}", releasers, meeting.is_whole and call.members is not None, True
+
+
+def _awaited_peer(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool, bool]:
+    if call.peer is None:
+        own = call.thread.id
+        anyone = tuple(each for each in _memo(job, "anyone", lambda: _places(job, job.processes, 2)) if each != own)
+        return f"another rank in {describe(call)}", anyone, job.is_complete and call.members is not None, False
+    peer = job.by_rank.get(call.peer)
+    thread, answer = (job.principal(peer), job.call(peer)) if peer else (None, None)
+    what = f"rank {call.peer} in {describe(call)}"
+    is_answer = answer and {answer.stage, call.stage} == {"send", "recv"} and answer.peer in (process.rank, None)
+    # A matching pair may be in the middle of a transfer, or differ in its tags.
+    return what, (thread.id,) if thread else (), not is_answer, True
+
+
+def describe(call: Call) -> str:
+    """Such as "all_reduce 1580"."""
+    name = call.operation or ("a wait for the GPU" if call.stage == "device" else "a collective")
+    if call.entry and call.entry.sequence is not None:
+        name = f"{name} {call.entry.sequence}"
+    if call.stage == "teardown" and call.backend != "mpi":
+        return f"the teardown ({name} unfinished)" if call.operation else "the teardown"
+    return f"{name} of group [{call.members}]" if call.members and len(call.members) < 24 else name
+
+
+def signature(job: Job, call: Call) -> tuple[object, ...]:
+    """Equal for calls that can complete each other."""
+    recorded = _memo(job, "recorded", lambda: all(each.entry for each in map(job.call, job.processes) if each))
+    entry = call.entry if recorded else None
+    inputs = (entry.sizes, entry.dtypes) if entry and entry.operation in _SAME_INPUT_EVERYWHERE else None
+    return call.stage, call.operation if call.stage != "rendezvous" else None, entry and entry.sequence, inputs
+
+
+def meeting_of(job: Job, call: Call) -> Meeting:
+    joining = call.stage == "rendezvous"
+    return _memo(job, (joining, call.group, call.members or ""), lambda: _meeting(job, call, joining))  # type: ignore[no-any-return]
+
+
+def _meeting(job: Job, own: Call, joining: bool) -> Meeting:
+    if own.members:
+        ranks = unfold_ranks(own.members)
+        members = [job.by_rank[rank] for rank in ranks if rank in job.by_rank]
+        absent = [rank for rank in ranks if rank not in job.by_rank]
+    else:
+        members, absent = job.processes, [] if job.is_complete else job.absent
+    arrived, free, elsewhere = defaultdict(list), [], []
+    for process in members:
+        call = job.call(process)
+        if call is None:
+            free.append(process)
+        elif call.stage in ("send", "recv", "device") or (call.stage == "rendezvous") != joining:
+            elsewhere.append(process)
+        elif (call.group, call.members or "") == (own.group, own.members or ""):
+            arrived[signature(job, call)].append(process)
+        else:
+            elsewhere.append(process)
+    # One that waits for a third is a victim too, as long as somebody is simply late.
+    late = free or [each for each in elsewhere if own.stage != "device"]
+    late = [each for each in late if each.threads]
+    unread = len(late) < len(free)
+    return Meeting(arrived, late, absent, job.size is not None and not absent and not unread, _places(job, late, 1))
+
+
+def _places(job: Job, processes: Iterable[Process], each: int) -> tuple[ThreadId, ...]:
+    """A few threads for each place, the moving and then the rarest first. This keeps a large job's graph sparse."""
+    places = defaultdict(list)
+    for thread in filter(None, map(job.principal, processes)):
+        frames = tuple((frame.function, frame.line) for frame in (thread.python or ())[:8])
+        places[_works(job, thread), thread.state == "stopped", frames].append(thread.id)
+    ordered = sorted(places.items(), key=lambda item: (not item[0][0], len(item[1])))
+    return tuple(id for _, threads in ordered for id in threads[:each])[:MAX_RELEASERS]
+
+
+def _works(job: Job, thread: Thread) -> bool:
+    return is_moving(thread) and thread.id not in calls_of(job.scene, job.scene.process_of(thread))
+
+
+def _memo(job: Job, key: object, compute: Any) -> Any:
+    known = job.scene.once_overall(_memos)
+    if (job, key) not in known:
+        known[job, key] = compute()
+    return known[job, key]
+
+
+def _memos(scene: Scene) -> dict[object, Any]:
+    return {}
+
+
+def _moving_transport(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+    """A large exchange is progress, although the thread that started it stands still."""
+    return tuple(
+        thread.id
+        for thread in process.threads
+        if thread.name in _TRANSPORT_THREADS[:2]
+        and thread.activity
+        and (thread.activity.change in ("io", "released") or (is_busy(thread) and is_moving(thread)))
+    )
+
+
+def _transport_wait(scene: Scene, process: Process, thread: Thread) -> Wait | None:
+    """These wake all the time, but act only for a call, and that call's own wait says who could end it."""
+    if thread.python or not (thread.name or "").startswith(_TRANSPORT_THREADS) or is_busy(thread):
+        return None
+    parked = bool(thread.syscall and thread.syscall.address)
+    exchanging = any(thread is each for each in scene.once(exchanging_workers, process))
+    if thread.name == GLOO_WORKER and (not parked or (exchanging and not calls_of(scene, process))):
+        return None
+    what = "other ranks" if exchanging else "work"
+    return Wait(waiter=thread.id, kind=Kind.UNKNOWN, what=what, basis=Basis.OBSERVED, could_also=(), idle=True)

@@ -1,0 +1,53 @@
+"""The same hangs get the same causes on every target interpreter."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from hangdiag.capture.cpython import runtime
+from hangdiag.capture.observer import Observer
+from tests.support import PROGRAMS, need_python, started, wait_until
+
+VERSIONS = ["3.8", "3.9", "3.10", "3.12", "3.13", "3.14", "3.14t", "3.15"]
+HANGS = {
+    "lock_order_attributes": ("lock-deadlock", {"transfer", "receive"}),
+    "mechanisms/hidden_holders": ("lock-deadlock", {"commit", "audit"}),
+    "mechanisms/logging_lock_cycle": ("lock-deadlock", {"deposit", "describe"}),
+    "nested_futures": ("executor-starvation", {"download_model"}),
+    "import_deadlock": ("import-deadlock", {"warm_up", "fetch_defaults"}),
+    "asyncio_lock_cycle": ("lock-deadlock", {"scale_up", "reload_routes"}),
+    "asyncio_event_never_set": ("asyncio-stuck-await", {"handle_request"}),
+    "non_daemon_thread": ("non-daemon-thread", {"ship_events"}),
+    "queue_feeder_join": ("queue-feeder-join", {"collect_embeddings"}),
+}
+
+
+@pytest.mark.parametrize("program", HANGS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_cause_on_each_version(diagnose_live, version, program):
+    cause, functions = HANGS[program]
+
+    outcome = diagnose_live(PROGRAMS / f"{program}.py", python=need_python(version), stall=1)
+
+    assert outcome.cause["id"] == cause, outcome.stderr
+    assert outcome.blamed >= functions
+    assert "gaps" not in outcome.report["snapshot"]
+    if program == "asyncio_event_never_set":
+        assert "load_model died of a KeyError" in outcome.cause["summary"]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/mem"), reason="needs /proc")
+def test_an_unknown_layout_gives_a_gap_and_stacks_from_py_spy(monkeypatch):
+    monkeypatch.setattr(runtime, "_layouts", dict)
+    with started([sys.executable, PROGRAMS / "lock_self.py"], stdout=subprocess.DEVNULL) as target:
+
+        def look_at_the_hang():
+            look = Observer(target.pid).look()
+            return look if any(frame.name == "put" for frame in look.processes[0].threads[0].python or ()) else None
+
+        look = wait_until(look_at_the_hang, "py-spy to show the hang")
+
+    assert [(gap.source, gap.reason) for gap in look.gaps] == [("memory", "unsupported")]
+    assert look.processes[0].objects == {}
