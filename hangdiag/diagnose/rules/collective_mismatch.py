@@ -81,14 +81,14 @@ def _different_calls(chain: Chain, waiters: list[Waiter]) -> Match:
     if same_call and len({inputs_of(entry) for _, entry in entries}) > 1:
         inputs = ", but ".join(f"{each.job.name(each.company)}: {inputs_of(entry)}" for each, entry in entries[:3])
         summary = (
-            f"The ranks pass different tensors to {odd.call.operation} at {odd.link.where}. {inputs.capitalize()}."
+            f"The tensors given to {odd.call.operation} at {odd.link.where} differ. {inputs.capitalize()}."
         )
         fix = f"Pass tensors of one shape and type on every rank at {places}: pad them, or exchange the sizes first."
     else:
         summary = f"{', but '.join(parties[:3])}."
         fix = (
             f"Make every rank issue the same collectives in the same order: see why only {odd.job.name(odd.company)} "
-            f"came to {odd.link.where}. Look for a condition on the rank or on the data, or an uneven number of batches."
+            f"came to {odd.link.where}. Look for a condition on the rank or the data, or an uneven number of batches."
         )
     others = [odd.job.principal(ranks[0]) for ranks in odd.meeting.arrived.values()][:8]
     return Match(
