@@ -119,9 +119,10 @@ def _quoted_secrets(text: str) -> Iterable[tuple[int, int]]:
 
 
 def _bare_secrets(text: str) -> Iterable[tuple[int, int]]:
+    end = 0
     for match in _BARE_VALUE.finditer(text):
         name, joint = match["name"], match["joint"]
-        if not _is_secret_name(name):
+        if match.start() < end or not _is_secret_name(name):
             continue
         if joint == "=":
             is_secret = not _CODE.fullmatch(match["value"])
@@ -130,8 +131,8 @@ def _bare_secrets(text: str) -> Iterable[tuple[int, int]]:
         else:
             is_secret = name.startswith("-")
         if is_secret:
-            rest = _REST_OF_WORD.match(text, match.end("value"))
-            yield match.start("value"), (rest or match).end()
+            end = (_REST_OF_WORD.match(text, match.end("value")) or match).end()
+            yield match.start("value"), end
 
 
 def _mask_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
