@@ -59,7 +59,8 @@ def thread_name(scene: Scene, thread: Thread) -> str:
     if given and not _DEFAULT_NAME.fullmatch(given) and given != scene.process_of(thread).name:
         return given
     own = [frame for frame in thread.python or () if frame.origin == "user" and frame.name != "<lambda>"]
-    if own and own[-1].name != "<module>":
+    may_be_cut = scene.is_text and thread.is_main is None and not thread.task
+    if own and own[-1].name != "<module>" and not may_be_cut:
         return own[-1].function.rpartition("<locals>.")[2]
     return given or (f"thread {thread.tid}" if thread.tid else "the thread")
 

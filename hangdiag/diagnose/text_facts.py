@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from hangdiag.diagnose import patterns
 from hangdiag.model import Basis, Frame, LockUse, Process, Snapshot, Thread
 
-INTERPRETER = "_PyEval_EvalFrame*|PyEval_EvalFrame*|_TAIL_CALL_*"
-FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__"
+_INTERPRETER = "_PyEval_EvalFrame*|PyEval_EvalFrame*|_TAIL_CALL_*"
+STARTED_BY_PYTHON = "pythread_wrapper|thread_run|t_bootstrap"
+_FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__"
 _TAKES_GIL = "take_gil|PyEval_RestoreThread|PyEval_AcquireThread|PyGILState_Ensure|_PyEval_AcquireLock"
 _BLOCKS = (
     "*futex*|*lll_lock_wait*|*pthread_*join*|*pthread_mutex_*lock*|*pthread_*rwlock_*lock*|*pthread_cond_*wait*"
@@ -24,17 +25,34 @@ _RELEASES_GIL = (
 _TAKES_LOCK = "lock_PyThread_acquire_lock|_thread_lock_*|rlock_acquire*|_thread_RLock_*"
 _LOCK_WRAPPERS = "threading.__enter__|logging.acquire|logging._acquireLock|multiprocess*.synchronize.__enter__"
 _LOCK_LINE = re.compile(
-    r"with (?P<entered>[\w.\[\]'\"]{0,80}(?:lock|mutex)[\w\]'\"]{0,40}):|(?P<acquired>[\w.]{1,80})\.acquire\(\)",
+    r"with (?P<entered>[\w.\[\]'\"]{0,80}(?:lock|mutex)[\w\[\]'\"]{0,60}):|(?P<acquired>[\w.]{1,80})\.acquire\(\)",
     re.IGNORECASE,
 )
 _SIGNAL_HANDLER = re.compile(r"sig(?:nal|int|term|chld|alrm|hup|usr)\w*handler|(?:handle|on)_sig", re.IGNORECASE)
-_CALLS_NOTHING = re.compile(r"pass|continue|while [^(]*:.*|[\w.]+ [-+]= \w+")
+_CALLS_NOTHING = re.compile(
+    r"(?!with |for |async |await |import |from |raise )(?:pass|continue|[^(]*[=<>+*][^(]*(?<![,\[]))"
+)
 
 
 def with_inferred_facts(snapshot: Snapshot) -> Snapshot:
     if snapshot.trigger != "text":
         return snapshot
-    return replace(snapshot, processes=tuple(map(_process, snapshot.processes)))
+    return replace(snapshot, processes=tuple(map(_process, _with_parent(snapshot.processes))))
+
+
+def _with_parent(processes: tuple[Process, ...]) -> tuple[Process, ...]:
+    """When just one of the processes that someone dumped together waits for a child, the others are its children."""
+    loose = [process for process in processes if process.parent is None and process.rank is None]
+    waiting = [process for process in loose if any(map(_awaits_child, process.threads))]
+    if len(waiting) != 1:
+        return processes
+    children = {process.id for process in loose} - {waiting[0].id}
+    return tuple(replace(each, parent=waiting[0].id) if each.id in children else each for each in processes)
+
+
+def _awaits_child(thread: Thread) -> bool:
+    in_python = patterns.has((thread.python or ())[:3], "subprocess.*|*.popen_fork.poll|*.popen_fork.wait")
+    return bool(thread.is_main) and (in_python or patterns.has((thread.native or ())[:3], "*wait4|*waitpid*"))
 
 
 def _process(process: Process) -> Process:
@@ -53,10 +71,13 @@ def _thread(thread: Thread, process: Process, *, is_owner: bool) -> Thread:
     native, top = thread.native or (), (thread.python or (None,))[0]
     if patterns.has(native[:10], _TAKES_GIL):
         return replace(thread, wants_gil=True)
+    if thread.wants_gil and top and (top.module == "threading" or lock_site(thread)):
+        thread = replace(thread, wants_gil=None)  # Older releases of gdb's py-bt say it of any lock.
     if thread.is_main is False and top is None and not is_owner and not _runs_python(native):
         return replace(thread, python=())
-    is_spinning = top and thread.raised and (top.module == "re" or _CALLS_NOTHING.fullmatch(top.source or ""))
-    if is_spinning or (native and patterns.matches(native[0], f"{INTERPRETER}|sre_*")):
+    has_gil = thread.raised or (thread.holds_gil and not native)
+    is_spinning = top and has_gil and (top.module == "re" or _CALLS_NOTHING.fullmatch(top.source or ""))
+    if is_spinning or (native and patterns.matches(native[0], f"{_INTERPRETER}|sre_*")):
         return replace(thread, state="running", holds_gil=True)
     return _with_reentry(thread, process)
 
@@ -67,11 +88,15 @@ def _runs_python(native: tuple[Frame, ...]) -> bool:
 
 def _gil_holder(threads: list[Thread]) -> Thread | None:
     """By elimination: the one thread that Python code sent into an extension's own wait."""
-    if any(thread.holds_gil for thread in threads) or not any(thread.wants_gil for thread in threads):
+    waiters = [thread for thread in threads if thread.wants_gil]
+    if any(patterns.has(thread.native, "*Py_Finalize*|exit") for thread in threads):
+        # Python's own daemon threads are left waiting for it on purpose.
+        waiters = [thread for thread in waiters if not patterns.has(thread.native, STARTED_BY_PYTHON)]
+    if not waiters or any(thread.holds_gil for thread in threads):
         return None
     by_kind: dict[bool, list[Thread]] = defaultdict(list)
     for thread in threads:
-        depth = patterns.find(thread.native, INTERPRETER)
+        depth = patterns.find(thread.native, _INTERPRETER)
         call = (thread.native or ())[:depth]
         in_python = depth is not None or bool(thread.python and call) or bool(thread.is_main and _runs_python(call))
         if thread.wants_gil or thread.holds_gil is False or not in_python or patterns.has(call, _RELEASES_GIL):
@@ -130,7 +155,7 @@ def _with_reentry(thread: Thread, process: Process) -> Thread:
 
 def _intrudes(frame: Frame) -> bool:
     """Whether it can start in the middle of any other code."""
-    return patterns.matches(frame, FINALIZER) or bool(_SIGNAL_HANDLER.search(frame.name))
+    return patterns.matches(frame, _FINALIZER) or bool(_SIGNAL_HANDLER.search(frame.name))
 
 
 def _is_inside(outer: Frame, asking: Frame) -> bool:

@@ -15,7 +15,7 @@ from hangdiag.diagnose.scene import Scene, is_moving
 from hangdiag.diagnose.signatures import Signature
 from hangdiag.diagnose.situation import Situation
 from hangdiag.diagnose.text_notes import text_notes
-from hangdiag.model import Basis, Diagnosis, Finding, RunningTest, Snapshot, Verdict
+from hangdiag.model import Basis, Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
@@ -182,7 +182,8 @@ def _verdict(
 def _is_proven_cycle(chain: Chain) -> bool:
     """From text. A lock that is reached through an object may belong to another object further out."""
     waits = [link.wait for link in chain.cycle if link.wait]
-    certain = all(wait.basis is Basis.OBSERVED or str(wait.facts.get("label") or ".").isidentifier() for wait in waits)
+    labels = [str(wait.facts.get("label") or "") if wait.kind is Kind.LOCK else "" for wait in waits]
+    certain = all(wait.basis is Basis.OBSERVED for wait in waits) or all(map(str.isidentifier, labels))
     return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
 
 

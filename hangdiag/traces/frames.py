@@ -5,7 +5,7 @@ import sys
 from functools import lru_cache
 
 from hangdiag.model import Frame, Origin
-from hangdiag.traces.symbols import library_name, symbol_name
+from hangdiag.traces.symbols import UNKNOWN, library_name, symbol_name
 
 _STDLIB = sys.stdlib_module_names | {"Queue", "SocketServer", "asyncore", "distutils", "httplib", "imp", "urllib2"}
 # A short path does not say where its package is installed, so the packages that hangs pass through are known by name.
@@ -29,7 +29,10 @@ _SYSTEM_LIBRARY = re.compile(
     r"lib(?:c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(?:abi)?|system_\w+|System|dispatch|dyld|objc)|ld(?:-.*)?|dyld"
     r"|ntdll|kernel32|KERNELBASE|ucrtbase"
 )
-_SYSTEM_SYMBOL = re.compile(r"_*(?:futex|lll_|pthread_|gthread_|libc_|new_sem|do_futex|clone|start_thread|std::)")
+_SYSTEM_SYMBOL = re.compile(
+    r"__|_?(?:futex|lll_|pthread_|sem_|do_futex|clone|start|std::|clock_nano|epoll_)"
+    r"|(?:read|write|recv|send|poll|select|wait4|waitpid|flock|syscall|nanosleep|sched_yield|exit|main)$"
+)
 _SYSTEM_SOURCE = re.compile(r"(?:^|/)(?:sysdeps|nptl|csu|libio|stdlib)/")
 _INTERPRETER_SOURCE = re.compile(r"(?:^|/)(?:Python|Objects|Modules|Include|Programs)/")
 
@@ -50,9 +53,17 @@ def native_frame(
     function = symbol_name(symbol or "")
     origin: Origin = "library"
     if module is None:  # gdb names the source file in place of the library, when it has one.
-        is_interpreter = function.startswith(("Py", "_Py")) or _INTERPRETER_SOURCE.search(file or "")
+        is_interpreter = function.startswith(("Py", "_Py", "pymain", "_io_")) or _INTERPRETER_SOURCE.search(file or "")
         is_system = _SYSTEM_SYMBOL.match(function) or _SYSTEM_SOURCE.search(file or "")
-        origin = "stdlib" if is_interpreter else "system" if is_system else "library" if file else "unknown"
+        origin = (
+            "stdlib"
+            if is_interpreter
+            else "system"
+            if is_system
+            else "unknown"
+            if function == UNKNOWN or library
+            else origin
+        )
     elif module in ("python", "libpython") or "/lib-dynload/" in (library or ""):
         origin = "stdlib"
     elif _SYSTEM_LIBRARY.fullmatch(module):

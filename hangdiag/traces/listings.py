@@ -80,7 +80,9 @@ class ListingReader(Reader):
             stack.wants_gil = "waiting for" in status or None
             stack.is_main = "main thread" in status or None
         identity = tid or ident or name
-        if self._dump is None or self._dump.tool != tool or pid or identity in self._seen:
+        # pystack gives no pid, but ends each process with its main thread.
+        has_ended = self._dump and tool == "pystack" and self._dump.stacks[-1].seems_main()
+        if self._dump is None or self._dump.tool != tool or pid or has_ended or identity in self._seen:
             self._dump, self._seen = self.new_dump(tool, lists_all_threads=True), set()
             self._dump.pid = pid
         self._seen.add(identity or object())

@@ -1,8 +1,13 @@
+from itertools import islice
+
 from hangdiag.diagnose.chains import Chain, Link
 from hangdiag.diagnose.clues import lock_label, reentry
-from hangdiag.diagnose.naming import listed
+from hangdiag.diagnose.naming import listed, place
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.model import Kind
+
+# Where threads most often wait with no lock held.
+_HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
 
 
 @rule(
@@ -73,25 +78,37 @@ def _through_native_code(chain: Chain) -> Match | None:
 
 
 def _by_elimination(chain: Chain) -> Match | None:
-    """From text: threads ask for locks at different lines, and no other thread is in code that could hold one."""
+    """From text: threads ask for locks, and no other thread is at work in code that could hold one."""
     link = chain.root
-    if link.kind is not Kind.LOCK or link.is_idle or not link.thread.python:
+    if link.kind is not Kind.LOCK or link.is_idle:
         return None
     others = [chain.link(thread.id) for thread in link.process.threads if thread is not link.thread]
-    waiters = [each for each in others if each.kind is Kind.LOCK and each.thread.python and not each.is_idle]
-    label = link.fact("label")
-    other = next((each for each in waiters if each.where != link.where and (not label or each.what != link.what)), None)
-    if other is None:
+    awake = [each for each in others if not each.is_idle]
+    code = _code(link)
+    if any(each.kind not in _HOLD_NOTHING and code & _code(each) for each in awake):
         return None
-    files = {
-        frame.file for each in (link, other) for frame in (each.thread.python or ())[:2] if frame.origin != "stdlib"
-    }
-    bystanders = [each for each in others if each.kind not in (Kind.LOCK, Kind.THREAD_EXIT) and not each.is_idle]
-    if any(frame.file in files for each in bystanders for frame in each.thread.python or ()):
-        return None
-    return Match(
-        summary=f"{link.who} waits for {link.what} in {link.where}, and {other.who} for {other.what} in "
-        f"{other.where}. No other thread is in that code, so each probably holds what the other wants.",
-        blame=link,
-        also=[other.thread.id],
-    )
+    for other in (each for each in awake if each.kind is Kind.LOCK):
+        if other.where != link.where and (other.what != link.what or not link.fact("label")):
+            return Match(
+                summary=f"{link.who} waits for {link.what} in {link.where}, and {other.who} for {other.what} in "
+                f"{other.where}. No other thread is at work there, so each probably holds what the other wants.",
+                blame=link,
+                also=[other.thread.id],
+            )
+    frames, has_main = link.thread.python or (), any(thread.is_main for thread in link.process.threads)
+    is_whole = has_main and not link.thread.raised and not link.process.forked_without_exec
+    if is_whole and str(link.fact("label")).startswith("self.") and frames[1:] and frames[1].file == frames[0].file:
+        return Match(
+            summary=f"{link.who} waits for {link.what} in {link.where}. No other thread is at work there, so its "
+            f"caller {place(frames[1])} probably holds that lock, or one that its holder wants.",
+            blame=link,
+            fix=f"Do not make the call at {place(frames[1])} with a lock held.",
+        )
+    return None
+
+
+def _code(link: Link) -> set[str | None]:
+    """The files, or failing that the libraries, that the thread is in."""
+    frames = link.thread.python or link.thread.native or ()
+    own = (frame for frame in frames if frame.origin in ("user", "library"))
+    return {frame.file if link.thread.python else frame.module for frame in islice(own, 3)}

@@ -1,16 +1,21 @@
 """Who could end a wait, when there are only stacks to go by."""
 
+import re
+
 from msgspec.structs import replace
 
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.naming import who
 from hangdiag.diagnose.scene import Scene, is_shown
-from hangdiag.diagnose.text_facts import lock_site
+from hangdiag.diagnose.text_facts import STARTED_BY_PYTHON, lock_site
 from hangdiag.diagnose.waits.common import named, representatives, wait_of
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
 from hangdiag.model import Basis, Kind, Process, Scalar, Thread, Wait
 
 _VAGUE = (Kind.UNKNOWN, Kind.LOCK)
+_BACKWARD = "torch.autograd.backward|torch.autograd.grad|torch.autograd.graph._engine_run_backward"
+_RECEIVES = re.compile(r"\.recv(?:from|_into|msg)?\([^)]")
+_WRITES = re.compile(r"print\(|[\w.]{0,80}std(?:out|err|in)(?:\.buffer)?\.(?:write|flush)\(")
 
 
 def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
@@ -18,18 +23,26 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
     process = scene.process_of(thread)
     if scene.has_failed(thread):
         return wait_of(thread, Kind.UNKNOWN, "nothing", Basis.INFERRED)
+    joins_with_gil = thread.holds_gil and patterns.has((thread.native or ())[:6], "*pthread_*join*|std::thread::join")
+    if joins_with_gil and (join := _join(scene, thread, scene.once(_gil_waiters, process))):
+        return join
     if wait.kind in _VAGUE and wait.key is None and (site := lock_site(thread)):
         facts: dict[str, Scalar] = {"label": site[1] or None, "lock": _lock_kind(thread)}
         return replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
+    line = (thread.python[0].source or "") if thread.python and wait.kind is Kind.UNKNOWN else ""
+    if _RECEIVES.search(line):
+        return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
+    # An interrupt strikes a busy loop in its print() as often as not.
+    if _WRITES.match(line) and not thread.raised and not thread.holds_gil:
+        return wait_of(thread, Kind.PIPE_SPACE, "room in a pipe", Basis.INFERRED)
     if wait.basis is not Basis.GUESSED:
         return wait
     if wait.kind is Kind.THREAD_EXIT:
-        joined = [
-            each for each in scene.once(_gil_waiters if thread.holds_gil else _workers, process) if each != thread.id
-        ]
-        if len(joined) == 1:
-            what = f"{who(scene, scene.threads[joined[0]])} to end"
-            return replace(wait, what=what, releasers=tuple(joined), basis=Basis.INFERRED)
+        return _join(scene, thread, scene.once(_workers, process)) or wait
+    if wait.kind is Kind.UNKNOWN and patterns.has((thread.python or ())[:1], _BACKWARD):
+        engine = tuple(each for each in scene.once(_called_from_native_code, process) if each != thread.id)
+        basis = Basis.INFERRED if engine else Basis.GUESSED
+        return replace(wait, what="its backward pass to finish", releasers=engine or wait.releasers, basis=basis)
     if wait.kind is Kind.FUTURE:
         pool = scene.once(_pool_workers, process)
         busy = [each for each in pool if not scene.is_idle(each)]
@@ -39,6 +52,14 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
             facts = {"queued": starved and thread in busy, "pool_size": len(pool)}
             return replace(wait, releasers=representatives(busy), basis=Basis.INFERRED, facts=wait.facts | facts)
     return wait
+
+
+def _join(scene: Scene, thread: Thread, candidates: tuple[str, ...]) -> Wait | None:
+    joined = tuple(each for each in candidates if each != thread.id)
+    if len(joined) != 1:
+        return None
+    what, facts = f"{who(scene, scene.threads[joined[0]])} to end", {"at_exit": scene.at_exit(thread)}
+    return wait_of(thread, Kind.THREAD_EXIT, what, Basis.INFERRED, releasers=joined, facts=facts)
 
 
 def _lock_kind(thread: Thread) -> str:
@@ -53,9 +74,14 @@ def _workers(scene: Scene, process: Process) -> tuple[str, ...]:
 
 def _gil_waiters(scene: Scene, process: Process) -> tuple[str, ...]:
     """Native threads that call into Python. Python's own threads would have been joined without the GIL."""
-    started_by_python = "pythread_wrapper|thread_run|t_bootstrap"
     waiters = (each for each in process.threads if each.wants_gil and not each.is_main)
-    return representatives(each for each in waiters if not patterns.has(each.native, started_by_python))
+    return representatives(each for each in waiters if not patterns.has(each.native, STARTED_BY_PYTHON))
+
+
+def _called_from_native_code(scene: Scene, process: Process) -> tuple[str, ...]:
+    """Threads with Python frames that Python did not start, as the autograd engine's are."""
+    nameless = (each for each in process.threads if each.python and each.is_main is None)
+    return representatives(each for each in nameless if not each.name or each.name.startswith(("Dummy", "pt_autograd")))
 
 
 def _pool_workers(scene: Scene, process: Process) -> list[Thread]:
