@@ -1,6 +1,7 @@
 """GitHub Actions: an annotation at the user's line, and the step summary."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import TextIO
 
@@ -53,7 +54,7 @@ def _users_line(finding: Finding) -> Location | None:
 
 
 def _file_and_line(location: Location | None, workspace: str | None) -> dict[str, str]:
-    if not location or not location.file:
+    if not location or not location.file or re.fullmatch("<.*>", location.file):  # <string>, <stdin>
         return {}
     file = wording.from_current_folder(location.file)
     if workspace:

@@ -42,6 +42,8 @@ def headline(diagnosis: Diagnosis) -> str:
 
 
 def advice_without_finding(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict != "progressing" and diagnosis.notes:
+        return ""  # They say what to collect next.
     if diagnosis.trigger == "text":
         return "If the job is still hung, run `hangdiag attach PID` on it, or dump every thread of every process."
     if diagnosis.verdict != "progressing":
@@ -112,10 +114,14 @@ def short_place(location: Location | Frame | None) -> str:
 
 def full_place(location: Location) -> str:
     """A path that an editor can open from the current folder, and the function."""
-    function = printable(location.function, SOURCE_LIMIT)
     if not location.file:
-        return function
-    return f"{_with_line(printable(from_current_folder(location.file)), location.line)} in {function}"
+        return printable(location.function, SOURCE_LIMIT)
+    return f"{_with_line(printable(from_current_folder(location.file)), location.line)} {in_function(location)}".strip()
+
+
+def in_function(location: Location) -> str:
+    """Nothing for a frame whose function is not known."""
+    return "" if location.function == "??" else f"in {printable(location.function, SOURCE_LIMIT)}"
 
 
 def from_current_folder(path: str) -> str:
@@ -139,7 +145,8 @@ def holdings(step: Step) -> str:
         where = short_place(held.since)
         if held.since and held.since.line and step.location and held.since.file == step.location.file:
             where = f"line {held.since.line}"
-        phrases.append(f"`{printable(held.label, NAME_LIMIT)}`" + (f" (since {where})" if where else ""))
+        label = printable(held.label, NAME_LIMIT)
+        phrases.append((label if " " in label else f"`{label}`") + (f" (since {where})" if where else ""))
     return "holds " + " and ".join(phrases) if phrases else ""
 
 

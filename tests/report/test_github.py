@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 from msgspec.structs import replace
 
+from hangdiag.model import Location
 from hangdiag.report import markdown
 from hangdiag.report.github import publish
 from tests.report import samples
@@ -53,6 +54,14 @@ def test_a_cause_in_a_library_is_annotated_at_the_users_own_frame():
     [(_, properties, _)] = commands(published(with_finding(location=samples.location(samples.BOOTSTRAP))))
 
     assert properties["file"] == samples.FILE
+
+
+def test_code_that_is_in_no_file_is_annotated_without_one():
+    where = Location(function="<module>", file="<string>", line=3, origin="user")
+
+    [(_, properties, _)] = commands(published(with_finding(location=where)))
+
+    assert list(properties) == ["title"]
 
 
 def test_a_timeout_without_a_finding_is_still_an_error():

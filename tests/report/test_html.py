@@ -100,6 +100,16 @@ def test_stacks_tree_timeline_and_gaps(show):
     assert "Remedy: Pass --sudo." in texts(page, "#gaps li")[0]
 
 
+def test_the_chart_of_a_long_watch_covers_only_the_points_that_were_kept(show):
+    diagnosis = samples.lock_cycle()
+    latest = tuple(replace(moment, at_s=moment.at_s + 59) for moment in diagnosis.snapshot.timeline)
+
+    page = show(replace(diagnosis, snapshot=replace(diagnosis.snapshot, timeline=latest, quiet_s=19.0)))
+
+    assert texts(page.locator(".axis").last, "span") == ["60 s", "shaded: no progress for 19 s", "98 s"]
+    assert page.locator(".chart rect").first.get_attribute("x") == "500.0"
+
+
 def test_clean_exits_do_not_bury_a_crash(show):
     diagnosis = samples.with_everything()
     clean = tuple(Event(kind="process-exited", at_s=5.0, process=f"box/{n}", exit_code=0) for n in range(500))

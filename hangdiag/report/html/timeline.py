@@ -1,6 +1,7 @@
 """What the job did up to the stall: a chart, and the events that left no trace on a stack."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from hangdiag.model import Event, Snapshot
@@ -21,28 +22,29 @@ class Chart(NamedTuple):
     series: list[Series]
     quiet_x: float | None  # Where the time without progress begins.
     quiet: str
+    start: str
     end: str
 
 
 def chart(snapshot: Snapshot) -> Chart | None:
+    """From the first point on: a long watch keeps only its latest ones."""
     moments = snapshot.timeline
-    end_s = max(moments[-1].at_s, snapshot.watched_s or 0) if moments else 0
-    if end_s <= 0:
+    if len(moments) < 2 or moments[-1].at_s <= moments[0].at_s:
         return None
-    times = [0.0, *(moment.at_s for moment in moments)]
-    xs = [_WIDTH * at_s / end_s for at_s in times]
-    cpu = [moment.cpu for moment in moments]
-    rates = [moment.io_bytes / max(moment.at_s - before, 1e-3) for before, moment in zip(times, moments, strict=False)]
-    processes = [moment.processes for moment in moments]
+    start_s, end_s = moments[0].at_s, moments[-1].at_s
+    xs = [_WIDTH * (moment.at_s - start_s) / (end_s - start_s) for moment in moments]
+    cpu = [moment.cpu for moment in moments[1:]]
+    rates = [after.io_bytes / max(after.at_s - before.at_s, 1e-3) for before, after in pairwise(moments)]
+    processes = [moment.processes for moment in moments[:-1]]
     series = [
         Series("CPU", f"{max(cpu):.2f} cores", _outline(xs, cpu, max(*cpu, 1))),
         Series("I/O", f"{_size(max(rates))}/s", _outline(xs, rates, max(*rates, 1))),
     ]
     if max(processes) > 1:
         series.append(Series("Processes", f"{max(processes):,}", _outline(xs, processes, max(processes))))
-    quiet_s = min(snapshot.quiet_s or 0, end_s)
-    quiet_x = round(_WIDTH * (1 - quiet_s / end_s), 1) if quiet_s else None
-    return Chart(series, quiet_x, wording.duration(quiet_s), wording.duration(end_s))
+    quiet_s = snapshot.quiet_s or 0
+    quiet_x = round(_WIDTH * max(1 - quiet_s / (end_s - start_s), 0), 1) if quiet_s else None
+    return Chart(series, quiet_x, *map(wording.duration, (quiet_s, start_s, end_s)))
 
 
 def _outline(xs: list[float], values: Sequence[float], full_scale: float) -> str:
