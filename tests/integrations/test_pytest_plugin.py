@@ -62,7 +62,10 @@ def run_pytest(tmp_path):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with started([*command, *options], cwd=tmp_path, env=environment | (env or {}), text=True, **streams) as top:
             # The end of the output shows that the watcher, and every process of the session, has gone too.
-            output = top.communicate(timeout=DEADLINE_S)[0]
+            try:
+                output = top.communicate(timeout=DEADLINE_S)[0]
+            except subprocess.TimeoutExpired as late:
+                pytest.fail(f"the session never ended:\n{(late.output or b'').decode()}")
         return Session(top.returncode, output, tmp_path)
 
     return run
