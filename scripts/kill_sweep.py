@@ -135,8 +135,13 @@ def one_round(native, who, number, delay_s, from_attach):
 def harm_to(target, mark):
     if not wait_for(lambda: not marked(mark), 20):
         return f"still running: {[process.cmdline() for process in marked(mark)]}"
-    if target.poll() is None and any(state in "Tt" or tracer for state, tracer in thread_states(target.pid)):
-        return "the target is stopped or traced"
+
+    def is_free():
+        return target.poll() is not None or not any(s in "Tt" or tracer for s, tracer in thread_states(target.pid))
+
+    # A killed debugger loses its environment a moment before it lets go.
+    if not wait_for(is_free, 5):
+        return f"the target is stopped or traced: {set(thread_states(target.pid))}"
     try:
         output = target.communicate(b"\n", PATIENCE_S)[0]
     except subprocess.TimeoutExpired:

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 HANGDIAG = [sys.executable, "-m", "hangdiag"]
-DEADLINE_S = 600  # Emulated machines are slow.
+DEADLINE_S = 400  # Emulated machines are slow.
 
 DEADLOCK = """
     import threading
@@ -63,8 +63,11 @@ def diagnose(folder, source, launcher=(), options=()):
     limits = ["--stall", "15", "--on-stall", "kill", "--timeout", str(DEADLINE_S / 2)]
     command = [*HANGDIAG, "run", *limits, *options, "--", *launcher, sys.executable, "job.py"]
     result = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=DEADLINE_S)
-    expect(result.returncode == 124, f"status 124, not {result.returncode}:\n{result.stderr.decode()}")
-    return json.loads(Path(folder, "hangdiag-report", "report.json").read_text())
+    saved = Path(folder, "hangdiag-report", "report.json")
+    report = json.loads(saved.read_text()) if saved.exists() else {}
+    outcome = result.returncode, report.get("trigger")
+    expect(outcome == (124, "stall"), f"a stall and status 124, not {outcome}:\n{result.stderr.decode()}")
+    return report
 
 
 def expect(condition, what):

@@ -26,6 +26,7 @@ class Worker:
         interpreter = [python] if python else [sys.executable, "-S"]
         self._command = [*interpreter, "-I", *(["-B"] if sudo or python else []), _MAIN, module, *arguments]
         self._sudo = sudo
+        self._lost_guard = False
         self._running: tuple[subprocess.Popen[bytes], Channel] | None = None
 
     @property
@@ -53,13 +54,13 @@ class Worker:
 
     def ask_attached(self, method: str, pid: int, *arguments: object, deadline: float) -> Any:
         """For a method that attaches a debugger. If the guard is killed along with the worker, we stand in for it."""
-        visit = guard.Visit(pid)
+        visit, self._lost_guard = guard.Visit(pid), False
         try:
             return self.ask(method, pid, *arguments, deadline=deadline)
         except Failure:
-            if not self._running:
+            if self._lost_guard:
                 visit.wait_until_released()
-                visit.repair()
+                visit.repair(broken_off=True)
             raise
 
     def close(self) -> None:
@@ -68,6 +69,7 @@ class Worker:
             channel.connection.close()
             try:
                 process.communicate(timeout=_GUARD_WAIT_S)  # Closes the lifeline.
+                self._lost_guard = process.returncode != 0
             except subprocess.TimeoutExpired:
                 # A guard that has a worker may be letting a probe finish. One with none never got going.
                 with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):

@@ -11,11 +11,9 @@ from hangdiag.capture.permissions import gap_for, is_still_there
 from hangdiag.capture.source import annotate
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, Process, Snapshot, Task, Thread
-from hangdiag.traces.flight_recorder import collectives_from
+from hangdiag.traces.flight_recorder import collectives_from, recent
 from hangdiag.traces.frames import python_frame
 from hangdiag.traces.redact import mask_text
-
-_FINISHED_COLLECTIVES_KEPT = 32
 
 
 def add_probe(snapshot: Snapshot, *, budget_s: float, sudo: bool = False, ending: bool = False) -> Snapshot:
@@ -87,10 +85,7 @@ def _with_answer(process: Process, answer: dict[str, Any]) -> Process:
     if answer.keys() == {"error"}:
         raise Failure("unsupported", f"the probe met {answer['error']} in the process")
     if "flight_recorder" in answer:
-        entries = collectives_from(json.loads(answer["flight_recorder"]))
-        recent = len(entries) - _FINISHED_COLLECTIVES_KEPT
-        kept = tuple(entry for index, entry in enumerate(entries) if index >= recent or not entry.finished)
-        process = replace(process, collectives=kept)
+        process = replace(process, collectives=recent(collectives_from(json.loads(answer["flight_recorder"]))))
     return replace(process, threads=(*process.threads, *_tasks(process, answer.get("tasks", ()))))
 
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from hangdiag.capture.workers import proc
+from hangdiag.capture.workers.channel import Failure
 
 LONGEST_GRACE_S = 10.0
 _RELEASE_WAIT_S = 2.0
@@ -37,14 +38,15 @@ class Visit:
                 self.started = proc.start_ticks(pid)
                 self.loader = self._loader_code()
 
-    def repair(self) -> None:
+    def repair(self, *, broken_off: bool) -> None:
+        """A thread that has taken a dead debugger's SIGSTOP, but not yet run, shows nothing. SIGCONT cancels that."""
         with contextlib.suppress(OSError):
             if self.started != proc.start_ticks(self.pid):
                 return
             with contextlib.suppress(OSError):
                 self._remove_breakpoints()
             # Twice, because the signal can be taken between the two halves of one look.
-            if self._is_stopping() or self._is_stopping():
+            if broken_off or self._is_stopping() or self._is_stopping():
                 os.kill(self.pid, signal.SIGCONT)
 
     def wait_until_released(self) -> int:
@@ -87,13 +89,18 @@ def visiting(pid: int, grace_s: float = 0.0) -> Iterator[None]:
     """In a worker: the span in which a debugger is attached."""
     visit = Visit(pid, grace_s)
     _tell_guard(visit)
+    broken_off = True
     try:
         yield
+        broken_off = False
+    except Failure as failure:
+        broken_off = failure.reason != "denied"
+        raise
     finally:
         with contextlib.suppress(ProcessLookupError):
             if (tracer := visit.wait_until_released()) and os.getsid(tracer) == os.getsid(0):
                 os._exit(1)  # Our own debugger will not let go. The guard ends it.
-        visit.repair()
+        visit.repair(broken_off=broken_off)
         _tell_guard(None)
 
 
@@ -149,14 +156,14 @@ def _guard(worker: int, news: int) -> None:
         while select.select([news], [], [], 0)[0]:
             visit = _hear(news)
     if visit:
-        visit.repair()
+        visit.repair(broken_off=True)
     os.waitpid(worker, 0)
 
 
 def _end_session(leader: int) -> None:
     """lldb-server has a process group of its own, and is the one that holds the target."""
     os.kill(leader, signal.SIGKILL)
-    deadline = time.monotonic() + _RELEASE_WAIT_S
+    deadline = time.monotonic() + LONGEST_GRACE_S
     while proc.available() and (members := _session_members(leader)) and time.monotonic() < deadline:
         for pid in members:
             with contextlib.suppress(ProcessLookupError):

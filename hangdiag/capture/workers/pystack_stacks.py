@@ -17,11 +17,11 @@ class Service:
         from pystack.engine import NativeReportingMode, get_process_threads
 
         hazards.require_pausable(pid, ending)
-        try:
-            with guard.visiting(pid):
+        with guard.visiting(pid):
+            try:
                 threads = get_process_threads(pid, native_mode=NativeReportingMode.ALL)
-        except Exception as error:
-            raise Failure("denied" if "not permitted" in str(error) else "failed", str(error)) from error
+            except Exception as error:
+                raise Failure("denied" if "not permitted" in str(error) else "failed", str(error)) from error
         return {
             thread.tid: [
                 (frame.symbol, frame.library, frame.path if frame.linenumber else None, frame.linenumber)
