@@ -29,7 +29,7 @@ class Use(NamedTuple):
 
     @property
     def label(self) -> str:
-        return mask_text(ast.unparse(self.expression))[:60]
+        return mask_text(ast.unparse(self.expression).replace("'", '"'))[:60]
 
 
 class Scope(NamedTuple):
@@ -82,6 +82,8 @@ def scope_at(path: str, line: int) -> Scope:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.lineno <= line:
             use = Use(node.func.value, node.lineno)
             if node.func.attr == "acquire" and _spans(node, line):
+                if acquiring:
+                    latest[acquiring.label] = acquiring
                 acquiring = use
             elif node.func.attr in ("acquire", "release") and node.lineno < line:
                 latest[use.label] = use if node.func.attr == "acquire" else None

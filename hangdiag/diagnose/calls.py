@@ -13,6 +13,7 @@ from hangdiag.model.ranges import fold_ranks
 Stage = Literal["rendezvous", "collective", "send", "recv", "teardown", "device"]
 
 GLOO_WORKER = "pt_gloo_runloop"
+SAME_INPUT_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 TEARDOWN_FRAMES = (
     "*::~ProcessGroupGloo|*::~ProcessGroupNCCL|*ProcessGroupNCCL::shutdown|*ProcessGroupNCCL::abort*"
     "|*ProcessGroupNCCL::waitForFutureOrTimeout|ncclCommAbort|ncclCommDestroy|ncclCommFinalize"
@@ -37,7 +38,7 @@ _MPI_NAMES = (
     "|s?send|recv|m?probe|sendrecv|wait(?:all|any|some)?|split(?:_type)?|dup|create(?:_cart)?"
 )
 _MPI_METHOD = re.compile(rf"(\w*)(?:\(\)|\])?\.({_MPI_NAMES})\(", re.IGNORECASE)
-_MPI_FUNCTION = re.compile(rf"P?MPI_({_MPI_NAMES}|finalize)", re.IGNORECASE)
+_MPI_FUNCTION = re.compile(rf"(?:P|ompi_)?MPI_({_MPI_NAMES}|finalize)", re.IGNORECASE)
 _GLOO_FUNCTION = re.compile(
     r"gloo::(?:\(anonymous namespace\)::)?(all(?:reduce|gather|toall)|broadcast|barrier|reduce)"
 )

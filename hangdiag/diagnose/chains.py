@@ -66,9 +66,11 @@ class Link:
         if self.scene.has_failed(self.thread):
             return f"died of {self.thread.raised}" if self.thread.raised else "was ended by the crash"
         if self.wait is None:
-            return "runs at full CPU" if is_busy(self.thread) else "runs"
+            return "keeps a core busy" if is_busy(self.thread) else "runs"
         if self.kind is Kind.TIMER:
-            return "sleeps in a loop" if loop_frame(self.thread) else f"is in {self.what}"
+            left_s = self.wait.remaining_s or 0
+            plain = f"sleeps for {naming.duration(left_s)} more" if left_s > 2 and not self.thread.task else "sleeps"
+            return "sleeps in a loop" if loop_frame(self.thread) else plain
         return "is stopped" if self.kind is Kind.STOPPED else f"waits for {self.what}"
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from hangdiag.diagnose.chains import Link
-from hangdiag.diagnose.naming import listed, place, plural, where, who
+from hangdiag.diagnose.naming import listed, place, where, who
 from hangdiag.diagnose.scene import Scene
 from hangdiag.model import Event, Frame, LockUse, Process, Thread
 
@@ -27,9 +27,10 @@ def ended_threads(link: Link) -> list[str]:
     ended = link.scene.events("thread-exited", of=link.process)
     if not ended:
         return []
-    return [
-        f"{plural(len(ended), 'thread')} of this process ended earlier, the last {ended[-1].at_s:.1f} s into the run."
-    ]
+    count = (
+        "A thread of this process ended" if len(ended) == 1 else f"Of {len(ended)} threads that ended, the last did so"
+    )
+    return [f"{count} {ended[-1].at_s:.1f} s into the run."]
 
 
 def dead_tasks(link: Link) -> list[Thread]:

@@ -20,6 +20,7 @@ def lead_finding(rule: Rule, match: Match) -> Finding:
         why=rule.why,
         fix=match.fix or rule.fix,
         threads=(),
+        location=naming.as_location(match.frame) if match.frame else None,
         evidence=tuple(match.evidence),
         ranks=tuple(match.ranks),
         links=rule.links,
@@ -121,5 +122,7 @@ def fold(situation: Situation, threads: Iterable[ThreadId]) -> tuple[ThreadGroup
 def _group_name(links: Sequence[Link]) -> str:
     first = links[0]
     if first.thread.is_main:
-        return naming.plural(len(links), "process")
+        return f"{naming.plural(len(links), 'process')} ({naming.command_of(first.process)})"
+    if first.thread.python == () and first.thread.name == first.process.name:
+        return naming.plural(len(links), "native thread")
     return f"{len(links):,} x {naming.thread_name(first.scene, first.thread).rstrip('0123456789-_ ')}"

@@ -9,11 +9,11 @@ from hangdiag.model import Frame, Location, Process, Thread
 _DEFAULT_NAME = re.compile(
     r"(Thread|Task|Dummy|ThreadPoolExecutor|asyncio)[-_][\d_]+( \(.*\))?|MainThread|python[\d.]*"
 )
-RESOURCE_TRACKER = "resource tracker"
+RESOURCE_TRACKER, FORK_SERVER = "resource tracker", "fork server"
 # The programs that multiprocessing passes to `python -c`.
 _HELPERS = (
     ("from multiprocessing.resource_tracker import", RESOURCE_TRACKER),
-    ("from multiprocessing.forkserver import", "fork server"),
+    ("from multiprocessing.forkserver import", FORK_SERVER),
     ("from multiprocessing.spawn import", "spawned worker"),
 )
 
@@ -43,6 +43,8 @@ def command_of(process: Process) -> str:
 def process_name(process: Process) -> str:
     if process.rank is not None:
         return f"rank {process.rank}"
+    if process.role and process.pid:
+        return f"{process.role} (pid {process.pid})"
     command = command_of(process)
     if process.forked_without_exec and process.python_version and not process.role:
         command = "forked child"
@@ -62,6 +64,8 @@ def thread_name(scene: Scene, thread: Thread) -> str:
     may_be_cut = scene.is_text and thread.is_main is None and not thread.task
     if own and own[-1].name != "<module>" and not may_be_cut:
         return own[-1].function.rpartition("<locals>.")[2]
+    if target := re.fullmatch(r"Thread-\d+ \((.+)\)", given or ""):
+        return target[1]
     return given or (f"thread {thread.tid}" if thread.tid else "the thread")
 
 
@@ -70,11 +74,11 @@ def who(scene: Scene, thread: Thread) -> str:
     name = f"task {thread_name(scene, thread)}" if thread.task else thread_name(scene, thread)
     if len(scene.processes) == 1:
         return process_name(process) if thread.is_main and not thread.python and process.argv else name
+    in_goal_process = len(scene.goals) == 1 and scene.process_of(scene.threads[scene.goals[0]]) is process
+    if in_goal_process and process.rank is None and thread.python:
+        return "the main process" if thread.is_main else name
     if thread.is_main or len(process.threads) == 1:
         return process_name(process)
-    in_goal_process = bool(scene.goals) and scene.process_of(scene.threads[scene.goals[0]]) is process
-    if in_goal_process and process.rank is None:
-        return name
     return f"{name} in {process_name(process).partition(' (')[0]}"
 
 
@@ -87,9 +91,13 @@ def telling_frame(thread: Thread) -> Frame | None:
     frames = thread.python or tuple(frame for frame in thread.native or () if frame.function != "??")
     return (
         user_frame(thread)
-        or next((frame for frame in frames if frame.origin == "library"), None)
+        or next((frame for frame in frames if frame.origin == "library" and not _is_plumbing(frame)), None)
         or next(iter(frames), None)
     )
+
+
+def _is_plumbing(frame: Frame) -> bool:
+    return bool(re.match(r"_*(pthread_|psynch_|futex|sem_|std::)", frame.function))
 
 
 def location_of(thread: Thread) -> Location | None:

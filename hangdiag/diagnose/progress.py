@@ -54,8 +54,12 @@ def _waits_for_ranks(wait: Wait | None) -> bool:
 
 def _counts(situation: Situation, thread: Thread, wait: Wait | None) -> bool:
     change = thread.activity and thread.activity.change
+    if _is_heartbeat(situation, thread, wait):
+        return False
     if wait is None:
         return True
+    if wait.kind is Kind.FILE_LOCK and change == "values" and situation.scene.entry(thread):
+        return False  # A lock library counts its tries.
     if wait.kind is Kind.RENDEZVOUS and change in ("io", "computing"):  # It polls the store.
         return False
     if wait.kind in (Kind.DEVICE, Kind.THREAD_TEAM, Kind.COLLECTIVE) and change == "computing":
@@ -65,6 +69,14 @@ def _counts(situation: Situation, thread: Thread, wait: Wait | None) -> bool:
         tasks = (situation.waits.get(id) for id in situation.reached if situation.scene.threads[id].task)
         return is_busy(thread) or (change == "io" and any(each and each.kind in _IO_KINDS for each in tasks))
     return not (wait.facts.get("retries") and change == "computing")
+
+
+def _is_heartbeat(situation: Situation, thread: Thread, wait: Wait | None) -> bool:
+    """A light background loop that never ends, is only guessed at, and whose code names no way to wake anyone."""
+    loop = loop_frame(thread)
+    background = bool(thread.is_daemon or thread.task) and thread.id not in situation.firmly_reached
+    ticks = (wait is None or wait.kind is Kind.TIMER) and not is_busy(thread) and bool(loop and loop.loop == "endless")
+    return background and ticks and thread.touches is not None and not thread.verbs
 
 
 def _may_be_circling(thread: Thread) -> bool:
@@ -112,19 +124,16 @@ def _awaits_the_user(scene: Scene, wait: Wait | None) -> bool:
 
 
 def _times_left(situation: Situation) -> Iterator[float]:
-    for id in situation.firmly_reached:
+    for id in situation.reached:
         thread, wait = situation.scene.threads[id], situation.waits.get(id)
-        if wait is None or not wait.timed or wait.idle or wait.facts.get("loop"):
+        if wait is None or not wait.timed or wait.idle or wait.facts.get("loop") or not thread.activity:
             continue
-        loop = loop_frame(thread)
-        if (loop and loop.loop in ("clocked", "for")) or (
-            wait.kind is Kind.PROCESS_EXIT and wait.remaining_s is not None and wait.remaining_s < 0.1
-        ):
+        loop = frame.loop if (frame := loop_frame(thread)) else None
+        periodic = loop in ("while", "endless")
+        if periodic and id not in situation.firmly_reached and (thread.is_daemon or thread.task):
+            continue  # A background loop's next turn is always near, and changes nothing.
+        polls_child = wait.kind is Kind.PROCESS_EXIT and wait.remaining_s is not None and wait.remaining_s < 0.1
+        if loop in ("clocked", "for") or polls_child:
             yield 0.0  # It polls, but has a limit of its own.
-        elif (
-            wait.remaining_s is not None
-            and thread.activity
-            and thread.activity.wakeups <= 2
-            and not (thread.task and loop)
-        ):
+        elif wait.remaining_s is not None and thread.activity.wakeups <= 2:
             yield wait.remaining_s

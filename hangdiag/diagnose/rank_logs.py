@@ -3,13 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hangdiag.diagnose.calls import unfinished_entry
+from hangdiag.diagnose.calls import SAME_INPUT_EVERYWHERE, unfinished_entry
+from hangdiag.diagnose.naming import as_location, place
 from hangdiag.diagnose.ranks import name_ranks
 from hangdiag.diagnose.scene import Scene
-from hangdiag.model import Collective, Message, RankRow
+from hangdiag.model import Collective, Frame, Message, RankRow
 from hangdiag.model.ranges import fold_ranks, unfold_ranks
-
-_SAME_INPUT_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +19,20 @@ class Record:
     entered: dict[str, list[int]]  # Ranks by what they called, the largest party first.
     behind: list[int]  # Never started it.
     unheard: list[int]  # Members that left no record.
+    callers: dict[str, Frame]  # Where each call was made.
 
     @property
     def waiting(self) -> str:
-        call, ranks = next(iter(self.entered.items()))
-        return f"{name_ranks(ranks)} started {call}"
+        return self.started(next(iter(self.entered)))
+
+    @property
+    def caller(self) -> Frame | None:
+        """The odd party's line."""
+        return self.callers.get(next(reversed(self.entered)))
+
+    def started(self, call: str) -> str:
+        at = f" at {place(self.callers[call])}" if call in self.callers else ""
+        return f"{name_ranks(self.entered[call])} started {call}{at}"
 
     def table(self) -> list[RankRow]:
         odd_ones = len(self.entered) > 1 and not self.behind
@@ -32,7 +40,14 @@ class Record:
         rows.append((self.behind, "never started it", True))
         rows.append((self.unheard, "left no record", not self.behind and not odd_ones))
         return [
-            RankRow(ranks=fold_ranks(ranks), count=len(ranks), hosts="", doing=doing, is_cause=is_cause)
+            RankRow(
+                ranks=fold_ranks(ranks),
+                count=len(ranks),
+                hosts="",
+                doing=doing,
+                is_cause=is_cause,
+                location=as_location(self.callers[doing]) if doing in self.callers else None,
+            )
             for ranks, doing, is_cause in rows
             if ranks
         ]
@@ -82,7 +97,7 @@ def _compare(scene: Scene, wanted: Collective) -> Record:
             same |= {process.rank: wanted} if unfinished_entry(process) is wanted else {}
         elif entry := next((each for each in reversed(entries) if each.sequence == wanted.sequence), None):
             same[process.rank] = entry
-        elif (wanted.members and process.collectives is not None and not entries) or (
+        elif ((wanted.members or wanted.group == "0") and process.collectives == ()) or (
             entries and all(each.finished and (each.sequence or 0) < (wanted.sequence or 0) for each in entries)
         ):
             behind.add(process.rank)
@@ -93,15 +108,19 @@ def _compare(scene: Scene, wanted: Collective) -> Record:
                 behind.add(rank)
             elif message.values.get("sequence") == wanted.sequence:
                 same[rank] = wanted
-    entered = defaultdict(list)
-    sizes_differ = len({(each.sizes, each.dtypes) for each in same.values()}) > 1
+    entered, callers = defaultdict(list), {}
+    inputs = {(each.operation, each.sizes, each.dtypes) for each in same.values()}
+    sizes_differ = len(inputs) > len({operation for operation, _, _ in inputs})
     for rank, entry in same.items():
-        entered[_called(entry, sizes_differ and entry.operation in _SAME_INPUT_EVERYWHERE)].append(rank)
+        call = _called(entry, sizes_differ and entry.operation in SAME_INPUT_EVERYWHERE)
+        entered[call].append(rank)
+        if entry.caller:
+            callers[call] = entry.caller
     size = max((process.world_size or 0 for process in scene.processes.values()), default=0)
     members = () if wanted.peer is not None else wanted.members or range(size if wanted.group == "0" else 0)
     unheard = [rank for rank in members if rank not in same and rank not in behind]
-    parties = dict(sorted(entered.items(), key=lambda item: -len(item[1])))
-    return Record(wanted.sequence, parties, sorted(behind), unheard)
+    parties = dict(sorted(entered.items(), key=lambda item: (-len(item[1]), not item[0].startswith("barrier"))))
+    return Record(wanted.sequence, parties, sorted(behind), unheard, callers)
 
 
 def _called(entry: Collective, with_inputs: bool) -> str:

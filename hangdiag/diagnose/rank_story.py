@@ -80,7 +80,7 @@ def retold(chain: Chain, match: Match) -> Match:
             replace(match, ranks=rank_table(chain, job, [link.process])) if link and job and job.is_complete else match
         )
     waiter, late = found
-    name, cause = waiter.job.name([late.process]), match.summary
+    name, cause = waiter.job.name([late.process]), match.summary.removeprefix(f"In {late.who}, ")
     cause = cause[0].lower() + cause[1:] if cause.startswith(_OUR_OPENINGS) else cause
     cause = f"it {cause.removeprefix(late.who + ' ')}" if cause.startswith(late.who + " ") else cause
     machines = {process.host for process in waiter.job.processes}

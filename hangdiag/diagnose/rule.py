@@ -10,7 +10,7 @@ from hangdiag.diagnose.chains import Chain, Link
 from hangdiag.diagnose.scene import Scene
 from hangdiag.model import Frame, RankRow, ThreadId
 
-Group = Literal["Founding", "Locks", "Fork", "I/O", "Queues and pools", "asyncio", "Training", "Other", "Your rules"]
+Group = Literal["Known bugs", "Locks", "Fork", "I/O", "Queues and pools", "asyncio", "Training", "Other", "Your rules"]
 
 
 class Level(IntEnum):

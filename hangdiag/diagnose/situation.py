@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from hangdiag.diagnose import graph
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.scene import Scene, user_frame
 from hangdiag.diagnose.text_facts import with_inferred_facts
 from hangdiag.diagnose.waits import find_waits
 from hangdiag.model import Basis, Kind, Process, Snapshot, Thread, ThreadId
@@ -68,15 +68,17 @@ class Situation:
         while True:
             able = graph.able_to_proceed(processes, self.waits, awake & processes.keys())
             # A watchdog may kill the child that hangs, or interrupt the thread, and the job goes on from there.
-            watched = {
-                processes[id]
-                for id in able & processes.keys()
-                if _INTERRUPTING_VERBS.intersection(scene.threads[id].verbs)
-            }
+            watched = {processes[id] for id in able & processes.keys() if self._is_watchdog(scene.threads[id])}
             rescued = {id for id, process in processes.items() if process in watched} - able
             if not rescued:
                 return able
             awake |= rescued
+
+    def _is_watchdog(self, thread: Thread) -> bool:
+        """A library's message loop may name `kill` too, but it acts only when it is told to."""
+        wait = self.waits.get(thread.id)
+        acts_by_itself = wait is None or wait.timed or user_frame(thread) is not None
+        return acts_by_itself and not _INTERRUPTING_VERBS.isdisjoint(thread.verbs)
 
     def _signalled_main(self, process: Process) -> Thread | None:
         """The main thread, if one of the process's signal handlers may be what it is waiting for."""

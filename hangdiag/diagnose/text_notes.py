@@ -26,6 +26,6 @@ def text_notes(scene: Scene, verdict: Verdict) -> Iterator[str]:
     elif same := messages.get("same-in-every-dump"):
         yield f"All {same.values.get('dumps')} dumps show the main thread in the same place. To learn more, {_ATTACH}"
     elif not scene.threads:
-        yield "The log has no stacks. Take `py-spy dump` of every rank, or start the job under `hangdiag run`."
+        yield "The input has no stacks. Take `py-spy dump` of every rank, or start the job under `hangdiag run`."
     else:
         yield f"One dump shows a wait, not a hang. Take a second a minute later and analyze both, or {_ATTACH}"

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hangdiag.capture.system import process_id, thread_id
 from hangdiag.integrations.pytest_junit import ResultsSoFar
-from hangdiag.model import Diagnosis, RunningTest, Snapshot, Thread
+from hangdiag.model import Diagnosis, RunningTest, Snapshot
 from hangdiag.watch import history_kernel
 from hangdiag.watch.console import say, say_internal_error, spell_duration
 from hangdiag.watch.coordinator import Coordinator
@@ -175,14 +175,7 @@ class _PytestWatcher:
 
     def _amend(self, snapshot: Snapshot) -> Snapshot:
         phase = self._phase
-        processes = (replace(each, threads=tuple(map(_disarmed, each.threads))) for each in snapshot.processes)
-        return replace(snapshot, test=phase.test if phase else None, processes=tuple(processes))
-
-
-def _disarmed(thread: Thread) -> Thread:
-    """xdist's receiver can kill its worker, but only once the controller has gone: it is no watchdog for a test."""
-    is_receiver = any(frame.name == "_thread_receiver" for frame in thread.python or ())
-    return replace(thread, verbs=()) if is_receiver else thread
+        return replace(snapshot, test=phase.test if phase else None)
 
 
 def _excuses(diagnosis: Diagnosis) -> bool:

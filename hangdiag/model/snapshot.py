@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from hangdiag.model.stacks import Scalar, Seen, Thread, ThreadId
+from hangdiag.model.stacks import Frame, Scalar, Seen, Thread, ThreadId
 
 ProcessId = str  # "host/pid". Text without a pid gets an invented one.
 Trigger = Literal["stall", "timeout", "signal", "attach", "text"]
@@ -24,7 +24,7 @@ class OpenFile(Seen, frozen=True, kw_only=True):
     key: str  # Equal in every process that has the same pipe, socket or file open.
     label: str  # A path, or a socket's own address.
     mode: Literal["r", "w", "rw"] = "rw"
-    peer: str | None = None  # Sockets: the far address.
+    peer: str | None = None  # A socket's far address; for a pseudo-terminal's master, the terminal.
     peer_key: str | None = None  # Sockets: the far end's key; the listener's while the connection is not accepted.
     state: Literal["listening", "connecting", "connected", "unaccepted", "closing"] | None = None
     queued: int | None = None  # Bytes waiting to be read.
@@ -55,6 +55,7 @@ class Collective(Seen, frozen=True, kw_only=True):
     dtypes: tuple[str, ...] | None = None
     peer: int | None = None  # send and recv
     finished: bool = False
+    caller: Frame | None = None  # The user's line that started it.
 
 
 class Process(Seen, frozen=True, kw_only=True):

@@ -70,7 +70,9 @@ class LockUse(Seen, frozen=True, kw_only=True):
     key: str  # Equal keys mean one lock. Keys of locks private to a process start with its id.
     label: str  # "self._lock"
     role: Literal["holds", "wants"]
-    kind: Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async"] = "lock"
+    kind: Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"] = (
+        "lock"
+    )
     frame: int | None = None  # Index into Thread.python.
     line: int | None = None  # Where it was taken.
     owner_ident: int | None = None  # "wants": the Thread.ident that the lock records as its owner.
@@ -112,6 +114,18 @@ class Task(Seen, frozen=True, kw_only=True):
     failure: str | None = None  # The type of the unretrieved exception that ended it.
 
 
+class RemoteCall(Seen, frozen=True, kw_only=True):
+    """A Ray task, or a call of an actor's method, whose result a thread waits for."""
+
+    name: str  # "Trainer.step"
+    # "queued": behind what its actor is doing. "unplaced": it, or its actor, has no node yet.
+    state: Literal["running", "queued", "unplaced"]
+    processes: tuple[str, ...] = ()  # Where it runs or is queued. "unplaced": those that hold what it needs.
+    needs: str | None = None  # "unplaced": "1 GPU"
+    fits: bool = True  # Whether any node is large enough for that.
+    basis: Basis = Basis.OBSERVED
+
+
 class Thread(Seen, frozen=True, kw_only=True):
     """A thread, or an asyncio task when `task` is set."""
 
@@ -135,4 +149,5 @@ class Thread(Seen, frozen=True, kw_only=True):
     verbs: tuple[str, ...] = ()
     activity: Activity | None = None
     task: Task | None = None
+    remote_calls: tuple[RemoteCall, ...] = ()
     raised: str | None = None  # From text: the exception whose traceback this stack is.

@@ -47,7 +47,8 @@ while items.get():
     pass
 """,
     "one write that drains slowly": """
-reader = subprocess.Popen(["sh", "-c", "for i in $(seq 20); do head -c 65536; sleep .3; done >/dev/null"], stdin=subprocess.PIPE)
+script = "for i in $(seq 20); do head -c 65536; sleep .3; done >/dev/null"
+reader = subprocess.Popen(script, shell=True, stdin=subprocess.PIPE)
 reader.communicate(bytes(20 * 65536))
 """,
     "a slow stream read by a task": """

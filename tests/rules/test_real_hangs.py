@@ -164,7 +164,7 @@ CASES = [
         near_miss_of="pipe-full resource-tracker-join",
         verdict="suspect",
     ),
-    Case("mechanisms/stdin_never_closed", "pipe-held-open", "sort_names", near_miss_of="stdin-wait", verdict="stuck"),
+    Case("mechanisms/stdin_never_closed", "pipe-held-open", "count_names", near_miss_of="stdin-wait", verdict="stuck"),
     Case("stdin_child_captured", "stdin-wait", "ask_for_project", says="hidden in captured output", verdict="suspect"),
     Case("socket_no_reply", "socket-no-reply", "fetch_features handle_request", verdict="stuck"),
     Case("http_never_accepted", "socket-no-reply", "check_health", says="backlog"),

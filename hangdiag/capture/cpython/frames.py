@@ -114,6 +114,8 @@ class Frames:
         """A suspended coroutine and those that it awaits in turn, innermost first."""
         chain: list[RawFrame] = []
         while coroutine and len(chain) < 200 and (frame := self.generator_frame(coroutine)):
+            if self.heap.minor == 12:  # It rests on the yield, whose handler also covers the block being entered.
+                frame.live_depth = min(frame.live_depth, frame.code.depth_at(frame.offset + 2))
             chain.append(frame)
             stack = frame.slots[len(frame.code.variables) : max(frame.top, 0)]
             coroutine = next(filter(None, map(self._as_generator, stack[:-3:-1])), 0)

@@ -105,7 +105,10 @@ class Heap:
             raise ReadError(f"no string at {address:#x}")
         data = address + layout["str_ascii_data" if ascii_only and compact else "str_wide_data"]
         raw = self.memory.read(data if compact else self.memory.word(data), min(length, limit) * width)
-        return raw.decode({1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width], errors="replace")
+        try:  # A path's undecodable bytes are lone surrogates, which must survive for the file to be found.
+            return raw.decode({1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}[width], errors="surrogatepass")
+        except UnicodeDecodeError as error:
+            raise ReadError(f"no string at {address:#x}") from error
 
     def name(self, address: int) -> str:
         """The text of a string that is read often, such as an attribute's name."""

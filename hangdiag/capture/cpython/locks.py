@@ -15,7 +15,7 @@ from hangdiag.capture.memory import Mapping, ReadError
 from hangdiag.capture.source import Scope
 from hangdiag.model import Basis, LockUse, ProcessId, Syscall
 
-_Kind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async"]
+_Kind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"]
 # Objects that stand for the lock in one of their attributes.
 _WRAPPERS = {
     "threading.Condition": "_lock",
@@ -81,6 +81,10 @@ class LockReader:
                 handle, last_ident, counts = heap.memory.words(address + heap.head, 3)
                 owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
                 return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
+            if name == "callable_iterator":  # iter(queue.get, None)
+                return self._as_lock(heap.field(address, 0), unwraps_left - 1)
+            if name == "_queue.SimpleQueue":
+                return Lock(address, "queue", heap.field(address, 0) if heap.minor < 13 else address + heap.head)
             if name in _BUFFERS:
                 return Lock(address, "buffer", 0)
         return None
@@ -106,7 +110,7 @@ class LockReader:
     def _locks_of(self, manager: int, depth: int = 0) -> list[Lock]:
         heap = self._heap
         if lock := self._as_lock(manager):
-            return [] if lock.kind == "buffer" else [lock]
+            return [] if lock.kind in ("buffer", "queue") else [lock]
         inner: list[int] = []
         if depth < 3 and heap.is_a(manager, "contextlib._GeneratorContextManagerBase"):
             generator = heap.get(manager, "gen")
@@ -188,7 +192,7 @@ class LockReader:
                 index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(_LOCK_FILES)), 0)
                 return LockUse(
                     key=self._key(lock),
-                    label="" if lock.kind == "buffer" else self._wanted_label(stack[index]),
+                    label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
                     role="wants",
                     kind=lock.kind,
                     frame=index,
@@ -213,7 +217,7 @@ class LockReader:
         if heap.minor >= 13 and not syscall.shared:
             # A PyMutex's waiter sleeps on a semaphore of its own, which follows the mutex's address in a wait_entry.
             words.add(heap.memory.word(syscall.address - 8))
-        for lock in self._locks_among(frame.operands):
+        for lock in self._locks_among((*frame.operands, *frame.live)):
             if found := self._match(lock, words):
                 return found
         variables = list(self._frames.variables(frame).values())

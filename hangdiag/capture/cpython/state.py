@@ -17,6 +17,7 @@ MAX_OBJECTS = 20_000
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _LOCKING_NAMES = frozenset(("O_EXCL", "LOCK_NB", "FileExistsError"))
 _EXISTENCE_NAMES = frozenset(("exists", "isfile", "is_file", "lexists"))
+_LOCK_LIBRARY = re.compile(r"/(?:filelock|portalocker|lockfile|flufl/lock)/|/process_lock\.py")
 _LOCK_PATH = re.compile(r"[/.](?:lock|lck|pid)$", re.IGNORECASE)
 
 # Locals, by the module that the frame is in.
@@ -50,6 +51,7 @@ _LOCALS = {
         "torch.utils.data.dataloader": "self",
         "torch.distributed.distributed_c10d": "rank world_size src dst group_src group_dst group_rank group_size",
         "torch.distributed.rendezvous": "rank world_size hostname port",
+        "ray._private.worker": "object_refs ray_waitables timeout",
         "_pytest.runner": "item when",
     }.items()
 }
@@ -125,12 +127,17 @@ class StateReader:
     def lock_file_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """Whether a loop's own code tries for a file lock, and the lock file's path if it is at hand."""
         heap, names = self._heap, frame.code.names
-        tries = bool(_LOCKING_NAMES.intersection(names))
+        tries = bool(_LOCKING_NAMES.intersection(names)) or bool(_LOCK_LIBRARY.search(frame.code.file))
         if not tries and not _EXISTENCE_NAMES.intersection(names):
             return {}
         with suppress(ReadError):
             nearby = list(self._frames.variables(frame).values())
-            nearby += [value for each in nearby for name, value in heap.attributes(each).items() if name in names]
+            nearby += [
+                value
+                for each in nearby
+                for name, value in heap.attributes(each).items()
+                if name in names or "lock" in name
+            ]
             nearby += [value for name, value in heap.namespace(frame.globals).items() if name in names]
             texts = (heap.scalar(heap.attributes(each).get("_str", each)) for each in nearby)
             if path := next((text for text in texts if isinstance(text, str) and _LOCK_PATH.search(text)), None):

@@ -13,7 +13,7 @@ MAX_TASKS = 5000
 _LOOP_FIELD, _EXCEPTION_FIELD = 0, 4
 # Future's fields are in no header. This is where its "exception was never retrieved" bit is, after the object's head.
 _UNRETRIEVED_BYTE = {8: 60, 9: 68, 10: 76, 11: 76, 12: 76, 13: 84, 14: 94, 15: 94}
-_THREAD_STATE_WORDS = 130  # Enough to take in the head of the thread's list of tasks.
+_THREAD_STATE_WORDS = 160  # Enough to take in the head of the thread's list of tasks.
 
 
 @dataclass(slots=True)

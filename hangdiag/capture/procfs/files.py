@@ -12,7 +12,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from hangdiag.capture.procfs.text import read_text
+from hangdiag.capture.procfs.text import read_fields, read_text
 from hangdiag.capture.system import HOST
 from hangdiag.model import OpenFile
 from hangdiag.traces.redact import mask_text
@@ -55,6 +55,9 @@ def _read_file(pid: int, fd: int, target: str, waited_on: bool, outside: bool) -
     mode: Literal["r", "w", "rw"] = "r" if access == stat.S_IRUSR else "w" if access == stat.S_IWUSR else "rw"
     if target.startswith("pipe:"):
         return OpenFile(fd=fd, kind="pipe", key=key, label=target, mode=mode, outside=outside)
+    if target.endswith("/ptmx"):  # A pseudo-terminal's master shares its key with the far end, as a pipe's ends do.
+        far = f"/dev/pts/{read_fields(f'/proc/{pid}/fdinfo/{fd}').get('tty-index')}"
+        return OpenFile(fd=fd, kind="tty", key=file_key(far), label=target, peer=far, outside=outside)
     if target.startswith(("/dev/pts/", "/dev/tty", "/dev/console")):
         return OpenFile(fd=fd, kind="tty", key=key, label=target, mode=mode, outside=outside)
     if not target.startswith("/"):

@@ -1,10 +1,11 @@
 """Addresses, peers and byte counts of TCP and Unix sockets."""
 
+import ctypes
 import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +19,7 @@ _State = Literal["listening", "connecting", "connected", "unaccepted", "closing"
 _STATES: dict[int, _State] = {1: "connected", 2: "connecting", 10: "listening"}
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _END_TYPES = 4, 20, 0x301, (2, 3)
 _ALL_BUT_TIME_WAIT = 0xFFF & ~(1 << 6)
+_PIDFD_GETFD = 438
 _TCP_INFO, _TCP_BYTES_ACKED_AT = 2, 120
 _UNIX_NAME, _UNIX_PEER, _UNIX_PENDING, _UNIX_QUEUES = 0, 2, 3, 4
 
@@ -61,6 +63,19 @@ class SocketTable:
             queued=found.queued,
             transferred=found.transferred,
         )
+
+
+def has_own_timeout(pid: int, fd: int, *, sending: bool) -> bool:
+    """Whether SO_RCVTIMEO or SO_SNDTIMEO limits a blocking call, which its arguments do not show."""
+    with suppress(OSError, AttributeError), ExitStack() as stack:
+        handle = os.pidfd_open(pid)
+        stack.callback(os.close, handle)
+        if (copy := ctypes.CDLL(None).syscall(_PIDFD_GETFD, handle, fd, 0)) >= 0:
+            with socket.socket(fileno=copy) as borrowed:
+                return any(
+                    borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO if sending else socket.SO_RCVTIMEO, 16)
+                )
+    return False
 
 
 def network_namespace(pid: int) -> str:

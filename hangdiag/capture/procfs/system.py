@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from hangdiag.capture.memory import Memory
 from hangdiag.capture.permissions import denied_gap
 from hangdiag.capture.procfs import files as open_files
-from hangdiag.capture.procfs.sockets import SocketTable, network_namespace
+from hangdiag.capture.procfs.sockets import SocketTable, has_own_timeout, network_namespace
 from hangdiag.capture.procfs.syscalls import Decoder, from_wait_channel
 from hangdiag.capture.procfs.text import list_numbers, read_fields, read_stat, read_text
 from hangdiag.capture.system import HOST, Counters, process_id, thread_id
@@ -102,7 +102,10 @@ class ProcfsSystem:
             if process.pid and any(file.kind == "socket" and file.fd in waited for file in process.files or ()):
                 namespace = network_namespace(process.pid)
                 table = tables[namespace] = tables.get(namespace) or SocketTable(process.pid)
-                process = replace(process, files=tuple(map(table.describe, process.files or ())))
+                files = tuple(map(table.describe, process.files or ()))
+                sockets = {file.fd for file in files if file.kind == "socket" and file.peer_key}
+                threads = tuple(_with_socket_timeout(process.pid, thread, sockets) for thread in process.threads)
+                process = replace(process, files=files, threads=threads)
             described.append(process)
         return described
 
@@ -182,6 +185,14 @@ class ProcfsSystem:
 
 def waited_fds(thread: Thread) -> tuple[int, ...]:
     return (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ()
+
+
+def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> Thread:
+    call, fds = thread.syscall, waited_fds(thread)
+    blocks = call and call.name in ("read", "recv", "write", "send") and fds and fds[0] in sockets
+    if call and blocks and has_own_timeout(pid, fds[0], sending=bool(call.write_fds)):
+        return replace(thread, syscall=replace(call, timed=True))
+    return thread
 
 
 def _read_thread(pid: int, tid: int, decoder: Decoder | None) -> Thread | None:

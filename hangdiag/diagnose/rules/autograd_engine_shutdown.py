@@ -7,7 +7,7 @@ _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
 
 @rule(
     id="autograd-engine-shutdown",
-    group="Founding",
+    group="Known bugs",
     level=Level.KNOWN_BUG,
     title="At exit, PyTorch's autograd engine waits for its worker threads",
     why="""

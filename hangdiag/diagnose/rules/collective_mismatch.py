@@ -4,7 +4,6 @@ from hangdiag.diagnose.chains import Chain
 from hangdiag.diagnose.naming import listed
 from hangdiag.diagnose.rank_logs import inputs_of, messages, quoted, record_of
 from hangdiag.diagnose.rank_story import Waiter, rank_table, waiter_of
-from hangdiag.diagnose.ranks import name_ranks
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.diagnose.scene import Scene
 from hangdiag.model import Kind
@@ -13,8 +12,14 @@ from hangdiag.model import Kind
 def from_logs(scene: Scene) -> Match | None:
     found, record = messages(scene, "collective-mismatch"), record_of(scene)
     if record and len(record.entered) > 1:
-        parties = [f"{name_ranks(ranks)} started {call}" for call, ranks in record.entered.items()]
-        return Match(summary=f"{', but '.join(parties[:3])}.", blame=None, ranks=record.table(), evidence=quoted(found))
+        parties = [record.started(call) for call in record.entered]
+        return Match(
+            summary=f"{', but '.join(parties[:3])}.",
+            blame=None,
+            frame=record.caller,
+            ranks=record.table(),
+            evidence=quoted(found),
+        )
     if not found:
         return None
     rank, operation = found[0].values.get("rank"), found[0].values.get("operation", "one collective")
@@ -80,9 +85,7 @@ def _different_calls(chain: Chain, waiters: list[Waiter]) -> Match:
     places = listed([waiter.link.where for waiter in waiters], 3)
     if same_call and len({inputs_of(entry) for _, entry in entries}) > 1:
         inputs = ", but ".join(f"{each.job.name(each.company)}: {inputs_of(entry)}" for each, entry in entries[:3])
-        summary = (
-            f"The tensors given to {odd.call.operation} at {odd.link.where} differ. {inputs.capitalize()}."
-        )
+        summary = f"The tensors given to {odd.call.operation} at {odd.link.where} differ. {inputs.capitalize()}."
         fix = f"Pass tensors of one shape and type on every rank at {places}: pad them, or exchange the sizes first."
     else:
         summary = f"{', but '.join(parties[:3])}."

@@ -24,15 +24,23 @@ def connection_pool_exhausted(chain: Chain) -> Match | None:
     size = link.fact("size")
     taken = f"all {size} are" if size else "all are"
     streamed = (
-        " A `stream=True` response keeps its connection until it is read or closed."
-        if link.fact("library") == "urllib3"
+        " A streamed response keeps its connection until it is read or closed."
+        if link.fact("library") in ("urllib3", "httpcore", "aiohttp")
         else ""
     )
+    opening = f"{link.who} waits in {link.where} for {link.what}: {taken} checked out"
+    ends_at = None if chain.cycle else link
+    if link.is_abandoned and (waiters := int(link.fact("waiters") or 1)) > 1:
+        return Match(
+            summary=f"{opening}, and all {waiters} users of the pool are waiting for one.",
+            blame=link,
+            fix=f"If the callers of {link.where} already have a connection, pass it down in place of taking a second. "
+            f"Otherwise one is never returned: use each in a `with` block.{streamed}",
+        )
     return Match(
-        summary=f"{link.who} waits in {link.where} for {link.what}: {taken} checked out"
-        + (", and no other thread is using one." if link.is_abandoned else "."),
+        summary=opening + (", and nothing is using one." if link.is_abandoned else "."),
         blame=link,
-        ends_at=None if chain.cycle else link,
+        ends_at=ends_at,
         fix=f"Return every connection taken through {link.where}, on error paths too, by using it in a `with` "
         f"block.{streamed}",
     )

@@ -1,7 +1,8 @@
 from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.chains import Chain, Link
 from hangdiag.diagnose.naming import plural
 from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import is_moving
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER, POOL_WORKER
 from hangdiag.model import Kind
 
@@ -39,16 +40,35 @@ def executor_starvation(chain: Chain) -> Match | None:
 
 
 def _queued_behind(chain: Chain) -> Match | None:
-    """The workers wait for a signal, not a future, and the pool has work that cannot start."""
-    link, scene = chain.root, chain.scene
-    queue = scene.local(link.thread, EXECUTOR_WORKER, "work_queue")
-    signalled = link.kind in (Kind.EVENT, Kind.BARRIER, Kind.CONDITION, Kind.QUEUE_ITEM, Kind.QUEUE_SPACE)
-    if not (signalled and link.is_abandoned and (queued := queue.items("futures"))):
-        return None
-    return Match(
-        summary=f"The pool's workers wait in {link.where} for {link.what}, while {plural(len(queued), 'task')} that "
-        "may end the wait cannot start.",
-        blame=link,
-        fix="Give the pool a worker for every task that must run at the same time, or use threads of their own.",
-        level=Level.MECHANISM,
-    )
+    """Every worker waits for something in its own process, though not for a future, while more work cannot start."""
+    scene = chain.scene
+    for process in {link.process.id: link.process for link in chain.links}.values() if not chain.cycle else ():
+        pools: dict[int, list[Link]] = {}
+        for thread in process.threads:
+            if (queue := scene.local(thread, EXECUTOR_WORKER, "work_queue")).items("futures"):
+                pools.setdefault(queue.address, []).append(chain.link(thread.id))
+        for workers in pools.values():
+            if all(map(_waits_on_its_own_process, workers)):
+                link = workers[0]
+                queued = scene.local(link.thread, EXECUTOR_WORKER, "work_queue").items("futures")
+                return Match(
+                    summary=f"Every worker of a thread pool waits in {link.where} for its own process, while "
+                    f"{plural(len(queued), 'queued task')} that may end the wait cannot start.",
+                    blame=link,
+                    also=[link.thread.id],
+                    fix=f"Do not wait at {link.where} for work that needs the same pool: do it directly, or give "
+                    "it a pool of its own.",
+                    level=Level.MECHANISM,
+                )
+    return None
+
+
+def _waits_on_its_own_process(link: Link) -> bool:
+    if link.wait is None or link.is_idle or is_moving(link.thread):
+        return False
+    if link.kind in (Kind.EVENT, Kind.BARRIER, Kind.CONDITION, Kind.QUEUE_ITEM, Kind.QUEUE_SPACE):
+        return link.is_abandoned
+    files = link.process.files or ()
+    own = {file.key for file in files}
+    calls_itself = any(file.peer_key in own and file.label != file.peer for file in files)
+    return calls_itself and link.kind in (Kind.UNKNOWN, Kind.SOCKET)

@@ -14,9 +14,10 @@ _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.
     id="lock-deadlock",
     group="Locks",
     level=Level.MECHANISM,
-    title="Deadlock: each thread waits for the next",
+    title="Deadlock: each waits for the next",
     why="""
-        Each thread in the cycle holds a lock while it waits for something that only the next can give. None of them
+        Each thread or task in the cycle holds a lock while it waits for something that only the next can give. None
+        of them
         can go on to release its lock.
     """,
     fix="""

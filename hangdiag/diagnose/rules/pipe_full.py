@@ -35,9 +35,10 @@ def pipe_full(chain: Chain) -> Match | None:
         )
     # Outside a cycle a full pipe is only back-pressure, and what holds up the reader is the cause.
     level = None if chain.cycle else Level.SYMPTOM
+    doing = "waits for it to exit" if reader.kind is Kind.PROCESS_EXIT and chain.cycle else reader.doing
     in_python = reader.process.python_version is not None
     return Match(
-        summary=f"{filled}, but {reader.who}, which should read it, {reader.doing}.",
+        summary=f"{filled}, but {reader.who}, which should read it, {doing}.",
         blame=reader if in_python else writer,
         fix=f"At {reader.where}, read while you wait: `communicate()` drains stdout and stderr together. Send output "
         "that you do not need to `subprocess.DEVNULL`."

@@ -24,6 +24,7 @@ def pipe_held_open(chain: Chain) -> Match | None:
     for reader in reversed(chain.links):
         holder = chain.after(reader)
         reads = reader.kind in (Kind.PIPE_DATA, Kind.STDIN) and not reader.is_idle
+        reads = reads and not any(end.kind == "tty" for _, end in chain.scene.ends(reader.key))
         if reads and (match := _left_behind(chain, reader, holder) or _never_closed(chain, reader, holder)):
             return match
     return None

@@ -2,6 +2,7 @@ from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain
 from hangdiag.diagnose.clues import deaths, how_it_died
 from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.pools import POOL_WORKER
 from hangdiag.model import Kind
 
 
@@ -22,7 +23,7 @@ from hangdiag.model import Kind
 def pool_worker_died(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)
     if link is None or link is not chain.root:
-        return _joining(chain)
+        return _waiting_indirectly(chain)
     died = deaths(chain.scene, link.process)
     if chain.scene.is_text and not link.fact("idle"):
         return None
@@ -47,21 +48,28 @@ def pool_worker_died(chain: Chain) -> Match | None:
     )
 
 
-def _joining(chain: Chain) -> Match | None:
-    """`Pool.join()` and `terminate()` also wait for the lost task, or for a queue lock that the worker took with it."""
-    link = next(
-        (
-            link
-            for link in chain.links
-            if patterns.has(link.thread.python, "multiprocess*.pool.join|multiprocess*.pool._terminate_pool")
-        ),
-        None,
-    )
-    died = deaths(chain.scene, link.process) if link else []
-    if link is None or not died or not (chain.root.is_abandoned or (chain.root.is_idle)):
-        return None
-    return Match(
-        summary=f"{link.who} cannot shut its pool down in {link.where}: worker {how_it_died(died[0])}.",
-        blame=link,
-        ends_at=link,
-    )
+def _waiting_indirectly(chain: Chain) -> Match | None:
+    """`Pool.join()`, a loop over `ready()` and libraries built on a pool wait for the lost task too."""
+    scene, root = chain.scene, chain.root
+    for link in reversed(chain.links):
+        mains = [main for child in scene.children(link.process) if (main := scene.main_of(child))]
+        workers = [main for main in mains if patterns.has(main.python, POOL_WORKER)]
+        died = deaths(scene, link.process) if workers else []
+        in_pool = link.kind in (Kind.TIMER, Kind.REMOTE_CALL) or patterns.has(
+            link.thread.python, "multiprocess*.pool.*"
+        )
+        if (
+            died
+            and in_pool
+            and not link.is_idle
+            and all(map(scene.is_idle, workers))
+            and (root is link or root.is_idle or root.kind is Kind.TIMER)
+        ):
+            return Match(
+                summary=f"{link.who} waits in {link.where} for a pool whose workers are all idle: worker "
+                f"{how_it_died(died[0])}, and its task was lost.",
+                blame=link,
+                ends_at=link,
+                level=Level.KNOWN_BUG,
+            )
+    return None

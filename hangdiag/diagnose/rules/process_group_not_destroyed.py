@@ -20,7 +20,7 @@ def from_logs(scene: Scene) -> Match | None:
 
 @rule(
     id="process-group-not-destroyed",
-    group="Founding",
+    group="Known bugs",
     level=Level.KNOWN_BUG,
     title="The teardown of a process group does not finish",
     why="""
@@ -29,8 +29,8 @@ def from_logs(scene: Scene) -> Match | None:
         collective that was started and never matched: teardown waits for it, at exit or in that call.
     """,
     fix="""
-        On every rank, `wait()` for all asynchronous work and then call `dist.destroy_process_group()`. A rank that fails
-        should print its error and exit, not enter a barrier. With NCCL, release CUDA graphs first.
+        On every rank, `wait()` for all asynchronous work and then call `dist.destroy_process_group()`. A rank that
+        fails should print its error and exit, not enter a barrier. With NCCL, release CUDA graphs first.
     """,
     links=["https://github.com/pytorch/pytorch/pull/140820", "https://github.com/NVIDIA/nccl/issues/1013"],
     lead=from_logs,

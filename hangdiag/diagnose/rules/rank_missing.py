@@ -4,6 +4,14 @@ from hangdiag.diagnose.naming import listed
 from hangdiag.diagnose.rank_story import rank_table, waiter_of
 from hangdiag.diagnose.ranks import name_ranks
 from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import Scene
+
+
+def from_gaps(scene: Scene) -> Match | None:
+    gap = next((each for each in scene.snapshot.gaps if each.source == "node" and each.reason == "timed-out"), None)
+    return gap and Match(
+        summary=f"{gap.detail}, so that part of the job is the first suspect.", blame=None, fix=gap.remedy
+    )
 
 
 @rule(
@@ -18,6 +26,7 @@ from hangdiag.diagnose.rule import Level, Match, rule
         others, while they wait for it.
     """,
     fix="Read the missing rank's own output and its machine's kernel log, and make a failed rank end the whole job.",
+    lead=from_gaps,
 )
 def rank_missing(chain: Chain) -> Match | None:
     waiters = [waiter for link in chain.links[-8:] if (waiter := waiter_of(link))]

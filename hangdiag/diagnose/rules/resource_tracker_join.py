@@ -14,7 +14,7 @@ _STOPGAP = '`atexit.register(setattr, multiprocessing.resource_tracker.ResourceT
 
 @rule(
     id="resource-tracker-join",
-    group="Founding",
+    group="Known bugs",
     level=Level.KNOWN_BUG,
     title="A process that was left behind keeps Python from exiting",
     why="""

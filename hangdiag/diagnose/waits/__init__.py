@@ -9,6 +9,7 @@ from hangdiag.diagnose.vocabulary import Entry
 from hangdiag.diagnose.waits import descriptors, file_locks, from_text, joins, kernel, locks, pools, signalling, tasks
 from hangdiag.diagnose.waits.collectives import rank_wait
 from hangdiag.diagnose.waits.common import anyone_nearby, wait_of, working_children
+from hangdiag.diagnose.waits.remote_calls import remote_wait
 from hangdiag.diagnose.waits.source_hints import source_wait
 from hangdiag.model import Basis, Kind, Thread, ThreadId, Wait
 
@@ -54,7 +55,7 @@ def _wait(scene: Scene, thread: Thread) -> Wait | None:
         return kernel.disk_wait(scene, thread)
     if thread.wants_gil:
         return locks.gil_wait(scene, thread)
-    if wait := rank_wait(scene, thread):
+    if wait := rank_wait(scene, thread) or remote_wait(scene, thread):
         return wait
     in_one_place = (
         not is_busy(thread) or bool(thread.activity and thread.activity.same_instruction) or not thread.python
@@ -70,6 +71,8 @@ def _wait(scene: Scene, thread: Thread) -> Wait | None:
         return hinted if hinted and hinted.kind is Kind.DEVICE else None
     entry, wanted = scene.entry(thread), locks.wanted_lock(thread)
     top = thread.python[0] if thread.python else None
+    if wanted and wanted.kind == "queue":
+        return _recognised(scene, thread, entry) if entry else signalling.signalled_wait(scene, thread, Kind.QUEUE_ITEM)
     if wanted and not (entry and top and _is_wrapped(entry, wanted.kind, top.name)):
         return locks.lock_wait(scene, thread, wanted)
     if entry:

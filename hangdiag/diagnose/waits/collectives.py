@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from hangdiag.diagnose.calls import GLOO_WORKER, Call, calls_of, exchanging_workers
+from hangdiag.diagnose.calls import GLOO_WORKER, SAME_INPUT_EVERYWHERE, Call, calls_of, exchanging_workers
 from hangdiag.diagnose.ranks import Job, job_of, name_ranks
 from hangdiag.diagnose.scene import Scene, is_busy, is_moving
 from hangdiag.diagnose.waits.common import MAX_RELEASERS
@@ -16,7 +16,6 @@ from hangdiag.model.ranges import unfold_ranks
 LONG_TIMEOUT_S = 300.0
 _SPIN_SETTLES_S = 2.0
 _TRANSPORT_THREADS = ("gloo_tcp_loop", GLOO_WORKER, "pt_tcpstore")
-_SAME_INPUT_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +34,16 @@ def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
     call, job = calls_of(scene, process).get(thread.id), None
     if call is None or (job := job_of(scene, process)) is None:
         return _transport_wait(scene, process, thread)
-    what, releasers, is_whole, needs_all = _awaited(job, call, process)
+    what, releasers, is_whole = _awaited(job, call, process)
     if call.stage == "device" and not releasers:
         return None
     moving = _moving_transport(scene, process) if call.stage != "rendezvous" else ()
     spins = call.backend == "mpi"
     gives_up = call.timeout_s is not None and call.timeout_s < LONG_TIMEOUT_S
     certain = is_whole and releasers and not moving and (_has_settled(thread) if spins else call.backend == "gloo")
-    others = {scene.process_of(scene.threads[each]).id: None for each in releasers}
+    # Another Python thread of one of these ranks could make the missing call.
+    involved = (process, *(scene.process_of(scene.threads[each]) for each in releasers))
+    helpers = tuple({each.id: None for each in involved if scene.once(_has_python_threads, each)})
     facts: dict[str, Any] = {"stage": call.stage, "spins": spins}
     return Wait(
         waiter=thread.id,
@@ -52,12 +53,15 @@ def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
         if call.entry or (call.backend != "other" and call.members is not None)
         else Basis.INFERRED,
         releasers=moving or releasers or None,
-        needs="all" if needs_all else "any",
-        could_also=(process.id, *others) if certain else None,
+        could_also=helpers if certain else None,
         timed=gives_up,
         remaining_s=call.timeout_s if gives_up else None,
         facts=facts,
     )
+
+
+def _has_python_threads(scene: Scene, process: Process) -> bool:
+    return any(thread.python != () and not thread.is_main for thread in process.threads)
 
 
 def _has_settled(thread: Thread) -> bool:
@@ -68,38 +72,38 @@ def _has_settled(thread: Thread) -> bool:
     return activity.change in (None, "computing") and (activity.same_instruction or not thread.python)
 
 
-def _awaited(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool, bool]:
-    """What it waits for, who could end the wait, whether all of those were seen, and whether it needs them all."""
+def _awaited(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool]:
+    """What it waits for, who could end the wait, and whether all of those were seen."""
     if call.stage in ("send", "recv"):
         return _awaited_peer(job, call, process)
     meeting = meeting_of(job, call)
     doing = describe(call)
     if meeting.awaited:
         what = f"{job.name(meeting.late) if len(meeting.late) <= MAX_RELEASERS else 'other ranks'} in {doing}"
-        return what, meeting.awaited, meeting.is_whole, call.members is not None
+        return what, meeting.awaited, meeting.is_whole
     if meeting.absent or call.stage in ("rendezvous", "device"):
         few = 0 < len(meeting.absent) <= MAX_RELEASERS
-        return f"{name_ranks(meeting.absent) if few else 'other ranks'} in {doing}", (), False, False
+        return f"{name_ranks(meeting.absent) if few else 'other ranks'} in {doing}", (), False
     own = signature(job, call)
     rivals = [ranks for key, ranks in meeting.arrived.items() if key != own][:MAX_RELEASERS]
     if not rivals and call.stage == "teardown" and call.backend == "gloo":  # Each is left with a different exchange.
         rivals = [[each for each in meeting.arrived[own][:2] if each is not process]]
     releasers = tuple(thread.id for ranks in rivals if ranks and (thread := job.principal(ranks[0])))
     named = job.name(rivals[0]) if len(rivals) == 1 and 0 < len(rivals[0]) <= MAX_RELEASERS else "other ranks"
-    return f"{named} in {doing}", releasers, meeting.is_whole and call.members is not None, True
+    return f"{named} in {doing}", releasers, meeting.is_whole and call.members is not None
 
 
-def _awaited_peer(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool, bool]:
+def _awaited_peer(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool]:
     if call.peer is None:
         own = call.thread.id
         anyone = tuple(each for each in _memo(job, "anyone", lambda: _places(job, job.processes, 2)) if each != own)
-        return f"another rank in {describe(call)}", anyone, job.is_complete and call.members is not None, False
+        return f"another rank in {describe(call)}", anyone, job.is_complete and call.members is not None
     peer = job.by_rank.get(call.peer)
     thread, answer = (job.principal(peer), job.call(peer)) if peer else (None, None)
     what = f"rank {call.peer} in {describe(call)}"
     is_answer = answer and {answer.stage, call.stage} == {"send", "recv"} and answer.peer in (process.rank, None)
     # A matching pair may be in the middle of a transfer, or differ in its tags.
-    return what, (thread.id,) if thread else (), not is_answer, True
+    return what, (thread.id,) if thread else (), not is_answer
 
 
 def describe(call: Call) -> str:
@@ -116,7 +120,7 @@ def signature(job: Job, call: Call) -> tuple[object, ...]:
     """Equal for calls that can complete each other."""
     recorded = _memo(job, "recorded", lambda: all(each.entry for each in map(job.call, job.processes) if each))
     entry = call.entry if recorded else None
-    inputs = (entry.sizes, entry.dtypes) if entry and entry.operation in _SAME_INPUT_EVERYWHERE else None
+    inputs = (entry.sizes, entry.dtypes) if entry and entry.operation in SAME_INPUT_EVERYWHERE else None
     return call.stage, call.operation if call.stage != "rendezvous" else None, entry and entry.sequence, inputs
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of
+from hangdiag.diagnose.naming import FORK_SERVER, RESOURCE_TRACKER, command_of
 from hangdiag.diagnose.scene import Scene, is_moving
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 
@@ -74,7 +74,9 @@ def active_threads(scene: Scene, process: Process, *, but: Thread) -> tuple[Thre
 
 
 def _working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
-    mains = [scene.threads[each] for each in principals(scene, scene.children(process))]
+    children = scene.children(process)
+    children += [each for child in children if command_of(child) == FORK_SERVER for each in scene.children(child)]
+    mains = [scene.threads[each] for each in principals(scene, children)]
     working = [each for each in mains if not scene.is_idle(each)]
     return tuple(
         each.id

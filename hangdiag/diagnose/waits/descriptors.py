@@ -33,15 +33,15 @@ def descriptor_wait(scene: Scene, thread: Thread, reads: tuple[int, ...], writes
         for fd in fds
         if (file := scene.file(process, fd))
     ]
-    if not ends:
-        return None
+    if all(end.kind is Kind.UNKNOWN and end.file.kind == "other" for end in ends):
+        return None  # An eventfd or the like is how a library's own threads wake this one.
     telling = [end for end in ends if not end.is_own and end.kind is not Kind.UNKNOWN] or ends
     first = min(telling, key=lambda end: (end.kind is Kind.ACCEPT, not end.releasers))
     releasers = tuple(dict.fromkeys(each for end in telling for each in end.releasers))
     in_sight = all(end.processes is not None for end in ends) and len(ends) == len(reads) + len(writes)
     file = first.file
     facts: dict[str, Scalar] = {"fd": file.fd, "peer": file.peer, "state": file.state, "queued": file.queued}
-    facts |= {"writing": file.fd in writes, "own": first.is_own, "terminal": file.kind == "tty"}
+    facts |= {"writing": file.fd in writes, "own": first.is_own, "terminal": file.kind == "tty" and not releasers}
     return wait_of(
         thread,
         first.kind,
@@ -61,12 +61,23 @@ def far_end(scene: Scene, thread: Thread, file: OpenFile, *, writing: bool) -> F
     if file.kind in ("pipe", "fifo"):
         return _pipe_end(scene, thread, file, writing)
     if file.kind == "tty":
-        return (
-            Far(Kind.PIPE_SPACE, "the terminal to accept output", file)
-            if writing
-            else Far(Kind.STDIN, "input from the terminal", file)
-        )
+        return _terminal_end(scene, thread, file, writing)
     return Far(Kind.UNKNOWN, f"`{file.label}`", file)
+
+
+def _terminal_end(scene: Scene, thread: Thread, terminal: OpenFile, writing: bool) -> Far:
+    """A terminal that the job made itself, as pexpect does, has a program at its far end and no person."""
+    own = scene.file(scene.process_of(thread), 0) if terminal.label == "/dev/tty" else None
+    ends = scene.ends((own or terminal).key)
+    far = list({each.id: each for each, end in ends if bool(end.peer) != bool(terminal.peer) and each.in_tree}.values())
+    releasers = tuple(each for each in principals(scene, far) if each != thread.id)
+    scope = tuple(far) or None
+    if writing:
+        return Far(Kind.PIPE_SPACE, "the terminal to accept output", terminal, releasers, scope)
+    if terminal.peer:
+        what = f"output on the terminal of {listed([process_name(each) for each in far], 2) or 'a child'}"
+        return Far(Kind.PIPE_DATA, what, terminal, releasers, scope)
+    return Far(Kind.STDIN, "input from the terminal", terminal, releasers, scope)
 
 
 def _blocked_on(scene: Scene, process: Process) -> dict[str, list[ThreadId]]:
@@ -137,11 +148,17 @@ def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -
     if direct or not inside:
         return Far(Kind.SOCKET, what, socket, tuple(direct), processes, is_own=is_own)
     working = [each for peer in inside for each in active_threads(scene, peer, but=thread)]
+    working = [each for each in working if not _only_ticks(scene.threads[each])]
     handlers = [each for each in working if patterns.has(scene.threads[each].python, _HANDLERS)]
     if not working:
         return Far(Kind.SOCKET, what, socket, principals(scene, inside), processes, is_own=is_own)
     basis = Basis.INFERRED if handlers or (len(working) == 1 and others) else Basis.GUESSED
     return Far(Kind.SOCKET, what, socket, tuple(handlers or working), processes, basis, is_own)
+
+
+def _only_ticks(thread: Thread) -> bool:
+    asleep = bool(thread.syscall and thread.syscall.name == "sleep") or thread.state == "running"
+    return asleep and bool(thread.is_daemon) and thread.touches is not None and not thread.verbs
 
 
 def blind_pipe_wait(scene: Scene, thread: Thread, *, writing: bool) -> Wait | None:

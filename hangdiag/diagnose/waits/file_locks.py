@@ -3,7 +3,7 @@
 from hangdiag.diagnose.naming import basename, listed, process_name
 from hangdiag.diagnose.scene import Scene, loop_frame
 from hangdiag.diagnose.waits.common import principals, wait_of
-from hangdiag.model import Basis, Kind, Thread, Wait
+from hangdiag.model import Basis, Kind, OpenFile, Process, Thread, Wait
 
 
 def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
@@ -15,13 +15,14 @@ def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
         if file
         else lock.value("lock_file_path") or lock.value("_lock_file") or lock.get("_context").value("lock_file")
     )
-    path = path or (loop.values.get("lock_file") if (loop := loop_frame(thread)) else None)
-    if file is None and path is None:  # By elimination: a file that it has open, and that another has locked.
-        file = next((each for each in process.files or () if not each.lock and _is_locked(scene, each.key)), None)
+    hints = (frame.values["lock_file"] for frame in thread.python or () if "lock_file" in frame.values)
+    path = path or next(hints, None)
+    if file is None and path is None:
+        file = _contended_file(scene, process) or _only_locked_file(scene)
         path = file.label if file else None
     key = file.key if file else f"{process.id.rpartition('/')[0]}/{path}"
     polled = not (call and call.name == "flock")
-    ends = [(holder, end) for holder, end in scene.ends(key) if not (holder is process and file and end.fd == file.fd)]
+    ends = [(holder, end) for holder, end in scene.ends(key) if not (holder is process and end is file and not polled)]
     locked = [(holder, end) for holder, end in ends if end.lock]
     # The owner of a plain lock file usually keeps it open.
     holders = list({holder.id: holder for holder, _ in locked or (ends if polled else ())}.values())
@@ -44,8 +45,15 @@ def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
     )
 
 
-def _is_locked(scene: Scene, key: str) -> bool:
-    return any(end.lock for _, end in scene.ends(key))
+def _contended_file(scene: Scene, process: Process) -> OpenFile | None:
+    """A file that the process has open, and that is locked through another descriptor."""
+    files = (file for file in process.files or () if file.kind == "file")
+    return next((file for file in files if any(end.lock and end is not file for _, end in scene.ends(file.key))), None)
+
+
+def _only_locked_file(scene: Scene) -> OpenFile | None:
+    locked = {file.key: file for each in scene.processes.values() for file in each.files or () if file.lock}
+    return next(iter(locked.values())) if len(locked) == 1 else None
 
 
 def _may_hold_file_lock(thread: Thread) -> bool:
@@ -58,5 +66,7 @@ def polls_for_lock(scene: Scene, thread: Thread) -> bool:
     loop = loop_frame(thread)
     if loop and loop.values.get("tries_file_lock"):
         return True
-    files = scene.process_of(thread).files or ()
-    return bool(loop) and any(not file.lock and file.kind == "file" and _is_locked(scene, file.key) for file in files)
+    # Native code such as SQLite's retries by itself, with no loop in Python.
+    in_native_code = bool(thread.python and thread.python[0].source and "sleep" not in thread.python[0].source)
+    may_retry = in_native_code or bool(loop and loop.loop != "endless" and not thread.is_daemon)
+    return may_retry and _contended_file(scene, scene.process_of(thread)) is not None

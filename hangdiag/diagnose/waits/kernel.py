@@ -65,9 +65,10 @@ def unknown_wait(scene: Scene, thread: Thread, what: str | None = None) -> Wait:
     private = bool(call and call.name == "futex" and call.address and not call.shared)
     if what is None:
         what = "a lock or condition in native code" if call and call.name == "futex" else "something"
+        what = "an event inside a native library" if call and call.name in ("poll", "epoll", "read") else what
         what = "a signal" if call and call.name == "signal" else what
     others = anyone_nearby(scene, thread)
-    if thread.python and private:  # The work may have been handed to one of a library's own threads.
+    if thread.python:  # The work may have been handed to one of a library's own threads.
         others += scene.once(_native_threads, process)
     scope = (process.id,) if private else None
     return wait_of(thread, Kind.UNKNOWN, what, Basis.GUESSED, releasers=others or None, could_also=scope)

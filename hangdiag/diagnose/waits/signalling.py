@@ -32,6 +32,8 @@ def signalled_wait(scene: Scene, thread: Thread, kind: Kind) -> Wait:
     # Event.wait calls Condition.wait, so the event is the `self` of the second frame.
     frame = patterns.first(frames[1:] if kind is Kind.EVENT and not thread.task else frames, owner)
     subject = Object(process, *frame.refs.get("self", ())[:1]) if frame else Object(process)
+    if simple_queue := next((use.address for use in thread.locks or () if use.kind == "queue"), None):
+        subject = Object(process, simple_queue)
     label = receiver(thread, methods)
     facts: dict[str, Scalar] = {
         "label": label,
@@ -88,16 +90,10 @@ def connection_wait(scene: Scene, thread: Thread) -> Wait:
     target = f" to {pool.value('host')}:{pool.value('port')}" if pool.value("host") else ""
     size = pool.get("pool").value("maxsize") or scene.local(thread, "queue.get").value("maxsize")
     own = {frame.function for frame in thread.python or () if frame.origin == "user"}
-    users = [
-        other
-        for other in process.threads
-        if other is not thread
-        and scene.entry(other) is not scene.entry(thread)
-        and any(
-            (frame.module or "").startswith(library) or frame.function in own - {"<module>"}
-            for frame in other.python or ()
-        )
-    ]
+    own.discard("<module>")
+    others = [each for each in process.threads if each is not thread and each.python]
+    waiters = [each for each in others if scene.entry(each) is scene.entry(thread)]
+    users = [each for each in others if each not in waiters and _may_use_a_connection(each, library, own)]
     return wait_of(
         thread,
         Kind.CONNECTION,
@@ -106,5 +102,11 @@ def connection_wait(scene: Scene, thread: Thread) -> Wait:
         key=f"{process.id}/{pool.address:x}/{library}",
         releasers=representatives(users) or (None if scene.is_text else ()),
         could_also=(process.id,),
-        facts={"library": library, "size": size},
+        facts={"library": library, "size": size, "waiters": len(waiters) + 1},
     )
+
+
+def _may_use_a_connection(thread: Thread, library: str, functions: set[str]) -> bool:
+    modules = [frame.module or "" for frame in thread.python or ()]
+    in_client = any(each.startswith(library) for each in modules) and not any(".web" in each for each in modules)
+    return in_client or any(frame.function in functions for frame in thread.python or ())

@@ -3,7 +3,7 @@
 import re
 
 from hangdiag.diagnose.scene import Scene
-from hangdiag.diagnose.waits import file_locks, joins, kernel, signalling
+from hangdiag.diagnose.waits import file_locks, joins, kernel
 from hangdiag.diagnose.waits.common import anyone_nearby, named, receiver, wait_of
 from hangdiag.model import Basis, Kind, Thread, Wait
 
@@ -12,8 +12,6 @@ _DEVICE_CALL = re.compile(r"(?:cuda|mps|xpu|stream|event)\w*(?:\(\))?\.synchroni
 
 def source_wait(scene: Scene, thread: Thread) -> Wait | None:
     line = (thread.python[0].source or "") if thread.python else ""
-    if "_queue.SimpleQueue" in thread.operands:
-        return signalling.signalled_wait(scene, thread, Kind.QUEUE_ITEM)
     if _DEVICE_CALL.search(line):
         return wait_of(thread, Kind.DEVICE, "the GPU to finish its queued work", Basis.INFERRED)
     if thread.syscall and thread.syscall.address:

@@ -112,6 +112,8 @@ def task_wait(scene: Scene, thread: Thread) -> Wait | None:
 
 def _awaited(scene: Scene, thread: Thread, future: Object) -> Wait:
     process, top = scene.process_of(thread), (thread.python or ())[:1]
+    if (entry := scene.entry(thread)) and entry.kind is Kind.CONNECTION:
+        return signalling.connection_wait(scene, thread)
     if wanted := locks.wanted_lock(thread):
         return locks.lock_wait(scene, thread, wanted)
     if sleep := patterns.first(top, "asyncio.tasks.sleep"):

@@ -1,5 +1,6 @@
 """With the file_system strategy, torch_shm_manager inherits the resource tracker's pipe from a spawned worker."""
 
+import atexit
 from multiprocessing import resource_tracker
 
 import torch
@@ -11,9 +12,9 @@ def share_by_file(worker):
 
 
 if __name__ == "__main__":
-    # Gives an older Python the finaliser that 3.12.10 has.
     if not hasattr(resource_tracker.ResourceTracker, "__del__"):
-        resource_tracker.ResourceTracker.__del__ = resource_tracker.ResourceTracker._stop
+        # Before Python 3.12.10 nothing stops the tracker at exit, so do what its finaliser does there.
+        atexit.register(resource_tracker._resource_tracker._stop)
     share_by_file(None)
     rows = TensorDataset(torch.ones(4, 2))
     print(len(list(DataLoader(rows, num_workers=1, multiprocessing_context="spawn", worker_init_fn=share_by_file))))

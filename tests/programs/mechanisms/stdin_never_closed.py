@@ -3,10 +3,10 @@
 import subprocess
 
 
-def sort_names():
-    sorter = subprocess.Popen(["sort"], stdin=subprocess.PIPE)
-    sorter.stdin.write(b"b\na\n")
-    sorter.wait()
+def count_names():
+    counter = subprocess.Popen(["wc", "-l"], stdin=subprocess.PIPE)
+    counter.stdin.write(b"b\na\n")
+    counter.wait()
 
 
-sort_names()
+count_names()

@@ -1,0 +1,36 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import duration, place
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.scene import is_moving, loop_frame
+
+
+@rule(
+    id="still-computing",
+    family="busy-loop",
+    group="Other",
+    level=Level.SYMPTOM,
+    title="It was still computing at the deadline: slow, or endless",
+    why="""
+        The thread keeps a core busy, in a `while` loop whose values change or in one long native call. From outside,
+        a loop that never ends and one that needs more time look the same.
+    """,
+    fix="Check that the loop or call can end with this input. If it can, allow more time.",
+)
+def still_computing(chain: Chain) -> Match | None:
+    link = chain.root
+    activity, loop = link.thread.activity, loop_frame(link.thread)
+    if link.wait or not activity or not activity.is_busy or not is_moving(link.thread):
+        return None
+    if activity.same_instruction or loop is None:
+        return Match(
+            summary=f"{link.who} has been computing at {link.where} for at least {duration(activity.window_s)}.",
+            blame=link,
+            fix=f"Try {link.where} on a smaller input to see how its time grows. If it is only slow, allow more time.",
+        )
+    return Match(
+        summary=f"{link.who} was still going round the loop in {place(loop)}. Its values change, so it may "
+        "only be slow.",
+        blame=link,
+        frame=loop,
+        fix=f"Check that the condition of the loop in {place(loop)} can become false. If it can, allow more time.",
+    )
