@@ -22,7 +22,8 @@ def analyze(
     """Diagnose a hang from the text it left behind: files, folders, or - for standard input. Any may be gzipped.
 
     Reads py-spy, pystack, gdb, lldb, eu-stack, faulthandler, pytest-timeout, Python tracebacks, macOS sample and
-    spindump, asyncio ps and pstree, torchrun and NCCL logs, kernel hung-task messages, and report.json.
+    spindump, asyncio ps and pstree, torchrun and NCCL logs, Flight Recorder dumps, kernel hung-task messages, and
+    report.json. Reports from a job's nodes are merged.
 
     \b
       hangdiag analyze ci.log

@@ -7,8 +7,8 @@ from hangdiag.cli import options
 from hangdiag.watch.settings import Settings
 
 
-def _read_pid(context: click.Context, _: click.Parameter, text: str) -> int | None:
-    if context.resilient_parsing:
+def _read_pid(context: click.Context, _: click.Parameter, text: str | None) -> int | None:
+    if context.resilient_parsing or text is None:
         return None
     if not (text.isdecimal() and int(text)):
         raise click.ClickException(f"{text!r} is not a process id; find the job's with `pgrep -fl python`")
@@ -28,20 +28,32 @@ def _read_pid(context: click.Context, _: click.Parameter, text: str) -> int | No
 @options.probe_option
 @options.sudo_option
 @options.rules_option
-@click.argument("pid", callback=_read_pid)
+@click.option("--ray", metavar="ADDRESS", help="In place of a PID, every node of a Ray cluster: auto or HOST:PORT.")
+@click.argument("pid", callback=_read_pid, required=False)
 @click.pass_context
-def attach(context: click.Context, /, pid: int, watch: bool, as_json: bool, **settings: Any) -> None:
+def attach(
+    context: click.Context, /, pid: int | None, ray: str | None, watch: bool, as_json: bool, **settings: Any
+) -> None:
     """Say what a running process, with everything below it, is waiting for. It is left running.
 
     \b
       hangdiag attach 4100
       hangdiag attach --watch --stall 5m 4100
+      hangdiag attach --ray auto
     """
     from hangdiag.report.stored import encode
     from hangdiag.watch.attach import BadTarget, diagnose_running
 
+    stream = None if as_json else sys.stdout
     try:
-        diagnosis = diagnose_running(pid, Settings(**settings), None if as_json else sys.stdout, wait_for_stall=watch)
+        if pid is not None and ray is None:
+            diagnosis = diagnose_running(pid, Settings(**settings), stream, wait_for_stall=watch)
+        elif ray is not None and pid is None:
+            from hangdiag.integrations.ray_cluster import diagnose_cluster
+
+            diagnosis = diagnose_cluster(ray, Settings(**settings), stream, wait_for_stall=watch)
+        else:
+            raise click.UsageError("give either a PID or --ray ADDRESS, as in: hangdiag attach 4100")
     except BadTarget as error:
         raise click.ClickException(str(error)) from None
     if as_json:

@@ -26,6 +26,9 @@ _JOINING = (
     f"{_C10D}.init_process_group|{_C10D}.new_group|{_C10D}._new_process_group_helper|{_C10D}._store_based_barrier"
     "|torch.distributed.rendezvous.*|torch.distributed.elastic.*._rendezvous|torch.distributed.elastic.*.next_rendezvous"
 )
+_NATIVE_JOINING = (
+    "*::broadcastUniqueNCCLID|ncclCommInitRank*|bootstrapInit|*TCPStore::waitForWorkers|gloo::*::connectFullMesh"
+)
 # Callers of collectives that leave no frame of distributed_c10d.
 _IMPLIED = (
     ("torch.autograd.graph._engine_run_backward|torch.autograd.backward", "the gradient exchange of backward()"),
@@ -162,9 +165,11 @@ def _unnamed_call(
         return "collective", implied[0] if implied else None
     if patterns.has(thread.native, "c10d::Work::wait|*WorkNCCL::wait|*WorkNCCL::synchronize*|c10d::Reducer::finalize*"):
         return "collective", implied[0] if implied else None
-    native = scene.entry(thread, native=True)
+    if patterns.has(thread.native, _NATIVE_JOINING):
+        return "rendezvous", "the communicator's set-up"
+    entries = (scene.entry(thread, native=True), scene.entry(thread))
     uses_nccl = any((each.name or "").startswith("pt_nccl") for each in process.threads)
-    if native and native.kind is Kind.DEVICE and uses_nccl and thread.python:
+    if uses_nccl and thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries):
         return "collective" if unfinished_entry(process) else "device", None
     return None
 

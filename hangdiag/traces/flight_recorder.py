@@ -12,7 +12,7 @@ from hangdiag.traces.frames import python_frame
 
 _FINISHED_KEPT = 32
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-_JSON = re.compile(rb'\s*\{.*"(?:pg_config|profiling_name|collective_seq_id)"', re.DOTALL)
+_DUMP = re.compile(rb'(?:\x80[\x02-\x05]|\s*\{\s*").*(?:pg_config|profiling_name|collective_seq_id)', re.DOTALL)
 # A pickle can use one list in many places, so a small file may stand for a huge document.
 _Shapes = Annotated[tuple[Annotated[tuple[int, ...], msgspec.Meta(max_length=64)], ...], msgspec.Meta(max_length=4096)]
 _MOST_ENTRIES = 20_000
@@ -56,7 +56,7 @@ class _DataUnpickler(pickle._Unpickler):
 
 
 def is_dump(head: bytes) -> bool:
-    return bool(_PICKLE.match(head) or _JSON.match(head))
+    return bool(_DUMP.match(head))
 
 
 def read_dump(data: bytes) -> tuple[Collective, ...]:

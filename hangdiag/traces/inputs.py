@@ -1,5 +1,6 @@
 """Files, folders and standard input, compressed or not, into a Snapshot."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -10,10 +11,10 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from hangdiag.model import Snapshot
-from hangdiag.traces import limits
+from hangdiag.traces import flight_recorder, limits
 from hangdiag.traces.assemble import assemble
 from hangdiag.traces.combine import combine
 from hangdiag.traces.dumps import Dump
@@ -22,7 +23,8 @@ from hangdiag.traces.text import read_dumps
 
 FORMATS = (
     "py-spy, pystack, gdb, lldb, eu-stack, faulthandler, pytest-timeout, Python tracebacks, macOS sample and spindump, "
-    "asyncio ps and pstree, torchrun and NCCL logs, kernel hung-task messages, and report.json"
+    "asyncio ps and pstree, torchrun and NCCL logs, Flight Recorder dumps, kernel hung-task messages, "
+    "and report.json"
 )
 _HEAD_BYTES = 4096
 _GZIP = b"\x1f\x8b"
@@ -41,9 +43,11 @@ def read_inputs(paths: Sequence[str], load_report: Callable[[bytes], Snapshot]) 
     for path in dict.fromkeys(file for given in paths for file in _files(given)):
         name = "standard input" if path == "-" else path
         try:
-            with _opened(path) as (text, is_report):
-                if is_report:
+            with _opened(path) as (text, kind):
+                if kind == "report":
                     reports.append(load_report(_whole(text)))
+                elif kind == "recorder":
+                    reports.append(flight_recorder.snapshot_of(_whole_bytes(text), path))
                 else:
                     dumps += read_dumps(text, path, budget)
         except (OSError, zlib.error) as error:
@@ -61,18 +65,42 @@ def _files(given: str) -> Iterator[str]:
     if given == "-" or not os.path.isdir(given):
         yield given
         return
+    if answers := _unmerged_answers(Path(given)):
+        yield from map(str, answers)
+        return
     for folder, folders, names in os.walk(given):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             # Beside a report.json are its other forms, and earlier reports kept under another name.
             is_superseded = "report.json" in names and name != "report.json" and name.startswith(("report", "junit"))
             path = Path(folder, name)
-            if path.is_file() and not name.startswith(".") and not is_superseded and name not in _RENDERED:
+            is_wanted = not name.startswith(".") and not is_superseded and name not in _RENDERED
+            if is_wanted and path.is_file() and not _is_binary(path):
                 yield str(path)
 
 
+def _unmerged_answers(folder: Path) -> list[Path]:
+    """What a job's nodes left when the one that was to merge it was killed. The times are all the file server's."""
+    with contextlib.suppress(OSError, ValueError):
+        latest = max((*folder.glob(".nodes/*/*/*/*.json"), *folder.glob("report.json")), key=os.path.getmtime)
+        if latest.parent != folder:
+            return sorted(latest.parent.parent.glob("*/*.json"), key=lambda path: -int(path.parent.name))
+    return []
+
+
+def _is_binary(path: Path) -> bool:
+    """A job's folder also holds checkpoints and core files."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        return False  # Reading it properly reports why.
+    is_readable = head.startswith((_GZIP, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or flight_recorder.is_dump(head)
+    return b"\0" in head and not is_readable
+
+
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, bool]]:
+def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, Literal["report", "recorder", "text"]]]:
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         size = os.fstat(file.fileno()).st_size
         if size > limits.INPUT_BYTES:
@@ -84,7 +112,8 @@ def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, bool]]:
             source = _Bounded(gzip.GzipFile(fileobj=io.BufferedReader(source)))
         encoding = json.detect_encoding(source.head)
         is_report = bool(_REPORT.match(source.head.decode(encoding, "replace")))
-        yield io.TextIOWrapper(io.BufferedReader(source, 1 << 20), encoding, errors="replace"), is_report
+        text = io.TextIOWrapper(io.BufferedReader(source, 1 << 20), encoding, errors="replace")
+        yield text, "report" if is_report else "recorder" if flight_recorder.is_dump(source.head) else "text"
 
 
 def _measure_decompressed(path: str) -> None:
@@ -101,6 +130,13 @@ def _whole(text: io.TextIOWrapper) -> bytes:
     if len(data) > limits.JSON_BYTES:
         raise BadInput(f"the report is larger than the limit of {limits.JSON_BYTES >> 20} MB")
     return data.encode()
+
+
+def _whole_bytes(text: io.TextIOWrapper) -> bytes:
+    data = bytes(text.buffer.read(limits.JSON_BYTES + 1))
+    if len(data) > limits.JSON_BYTES:
+        raise BadInput(f"the dump is larger than the limit of {limits.JSON_BYTES >> 20} MB")
+    return data
 
 
 def _too_large() -> BadInput:

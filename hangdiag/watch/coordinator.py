@@ -8,6 +8,7 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
+from hangdiag.capture.recorder_pipe import add_flight_records, has_recorder_pipe
 from hangdiag.diagnose import diagnose, native_wanted
 from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
 from hangdiag.watch.draft import Draft
@@ -16,6 +17,7 @@ from hangdiag.watch.settings import Settings
 
 NATIVE_BUDGET_S = 20.0
 PROBE_BUDGET_S = 8.0
+RECORDER_BUDGET_S = 5.0
 _PUBLISH_S = 1.0
 _SAME_CAUSE_REPORTS = 3
 _FATAL_VERDICTS = {"auto": ("stuck",), "kill": ("stuck", "suspect", "unknown"), "report": ()}
@@ -87,11 +89,11 @@ class Coordinator:
         if ending and draft.held_back:
             draft.withdraw_skipped_native()
         self._add_native(draft, self._wanted(draft), ending=ending, due=due)
+        if has_recorder_pipe(draft.diagnosis.snapshot) and (recorder_s := _budget(RECORDER_BUDGET_S, due)):
+            self._improve(draft, "flight-recorder", lambda seen: self._take_flight_records(seen, recorder_s))
         if (ending or self.settings.probe) and (budget_s := _budget(PROBE_BUDGET_S, due)):
-            from hangdiag.capture.probe import add_probe
-
             draft.save()
-            self._improve(draft, "probe", lambda seen: add_probe(seen, budget_s=budget_s, sudo=self.settings.sudo))
+            self._improve(draft, "probe", lambda seen: self._take_probe(seen, budget_s, ending))
 
     def publish(self, draft: Draft) -> None:
         draft.publish()
@@ -114,11 +116,28 @@ class Coordinator:
         return True
 
     def _begin(self, trigger: Trigger) -> Draft:
-        snapshot = self._amend(self.monitor.snapshot(trigger))
+        snapshot = self._look(trigger)
         # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
         diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
         self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)
         return self._draft
+
+    def _look(self, trigger: Trigger) -> Snapshot:
+        return self._amend(self.monitor.snapshot(trigger))
+
+    def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
+        from hangdiag.capture.native import add_native_stacks
+
+        collector, sudo = self.settings.native, self.settings.sudo
+        return add_native_stacks(seen, ids, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
+
+    def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
+        return add_flight_records(seen, budget_s=budget_s)
+
+    def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
+        from hangdiag.capture.probe import add_probe
+
+        return add_probe(seen, budget_s=budget_s, sudo=self.settings.sudo, ending=ending)
 
     def _diagnose(self, snapshot: Snapshot) -> Diagnosis:
         return diagnose(snapshot, self.settings.signatures)
@@ -144,16 +163,10 @@ class Coordinator:
         budget_s = _budget(NATIVE_BUDGET_S, due)
         if self.settings.native == "none" or not untried or not budget_s:
             return
-        from hangdiag.capture.native import add_native_stacks
-
-        def collect(seen: Snapshot) -> Snapshot:
-            collector, sudo = self.settings.native, self.settings.sudo
-            return add_native_stacks(seen, untried, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
-
         draft.native_tried.update(untried)
         earlier_gaps = draft.diagnosis.snapshot.gaps
         with self._showing_progress("Reading native stacks"):
-            self._improve(draft, "native", collect)
+            self._improve(draft, "native", lambda seen: self._take_native(seen, untried, budget_s, ending))
         if not ending:
             gaps = draft.diagnosis.snapshot.gaps
             draft.held_back += [gap for gap in gaps if gap.reason == "skipped" and gap not in earlier_gaps]

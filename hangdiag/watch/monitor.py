@@ -68,6 +68,12 @@ class Monitor:
         """Since the last progress that was seen."""
         return time.monotonic() - self._progress_at
 
+    @property
+    def expects_progress(self) -> bool:
+        """Whether this tree alone is reason enough to leave a job on many machines in peace."""
+        quiet_s = (self._looked_at or self._began) - self._progress_at
+        return (quiet_s < self._stall_s and not self._assessment.only_native_calls) or self._ends_soon(quiet_s)
+
     def due_in(self) -> float:
         return self._due - time.monotonic()
 
@@ -204,13 +210,16 @@ class Monitor:
         certain_for_s = min(now - (self._certain_since or now), quiet_s)
         if quiet_s < self._stall_s and not (assessment.nothing_can_wake and certain_for_s >= CERTAIN_AFTER_S):
             return False
-        ends_in_s = assessment.ends_in_s
-        if ends_in_s is not None and not self._pattern and quiet_s + ends_in_s < (1 + SLEEP_GRACE) * self._stall_s:
+        if self._ends_soon(quiet_s):
             return False
         certain = assessment.would_be_stuck and assessment.is_settled
         is_news = certain not in self._announced and True not in self._announced
         self._announced.add(certain)
         return is_news
+
+    def _ends_soon(self, quiet_s: float) -> bool:
+        ends_in_s = self._assessment.ends_in_s
+        return ends_in_s is not None and not self._pattern and quiet_s + ends_in_s < (1 + SLEEP_GRACE) * self._stall_s
 
     def _native_call_is_due(self) -> bool:
         """One native call at full CPU may be a computation or a spinning wait; only its native stack can tell."""

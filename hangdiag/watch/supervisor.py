@@ -21,6 +21,7 @@ from hangdiag.watch.signals import CANCELS, PASSED_ON, Signals, die_of, has_term
 if TYPE_CHECKING:
     from hangdiag.watch.coordinator import Coordinator
     from hangdiag.watch.history import History
+    from hangdiag.watch.nodes.board import Board
     from hangdiag.watch.relay import Relay
     from hangdiag.watch.tree import Tree
     from hangdiag.watch.watcher import Request, Watcher
@@ -31,6 +32,7 @@ _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kill
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
 _ONE_CANCEL_S = 15.0  # Signals this close together are one cancellation, and get one report.
 _HEARTBEAT_S = 2.0
+_LAUNCHER_VARIABLES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "PET_NNODES")
 
 
 def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
@@ -61,6 +63,7 @@ class _Supervisor:
         redirect = self._relay.channels if self._relay else {}
         self._pid = launch(command, own_group=self._own_group, redirect=redirect, prepare=self._signals.restore)
         self._deadline = self._started + (settings.timeout or math.inf)
+        self._board = _join_other_nodes(command, settings.report_dir)
         self._status: int | None = None
         self._watcher: Watcher | None = None
         self._history: History | None = None
@@ -79,6 +82,8 @@ class _Supervisor:
             except Exception as error:
                 say_internal_error(error, "; the job goes on, but may no longer be watched")
                 time.sleep(_HEARTBEAT_S)
+        if self._board:
+            self._board.leave(code)
         if self._relay:
             self._relay.drain()
         return code
@@ -162,6 +167,7 @@ class _Supervisor:
     def _end(self, stall: Request | None) -> int | None:
         from hangdiag.watch.watcher import CAPTURE_PATIENCE_S
 
+        request = stall
         try:
             due = time.monotonic() + CAPTURE_PATIENCE_S
             request = stall or self._watch().request("timeout", ending=True, due=due)
@@ -175,7 +181,8 @@ class _Supervisor:
         survivors = self._tree().end(reap=lambda: reap(self._pid))
         timeout = spell_duration(self._settings.timeout or 0)
         reason = f"it stalled (--on-stall {self._settings.on_stall})" if stall else f"it reached --timeout {timeout}"
-        say(f"ended the job: {reason}")
+        if not (request and request.is_another_nodes):
+            say(f"ended the job: {reason}")
         for survivor in survivors:
             say(survivor)
         return ENDED_BY_HANGDIAG
@@ -198,6 +205,12 @@ class _Supervisor:
     def _watch(self) -> Watcher:
         from hangdiag.watch.watcher import Watcher
 
+        if self._board and not self._watcher:
+            from hangdiag.watch.nodes.watcher import NodeWatcher
+
+            self._watcher = NodeWatcher(
+                self._board, self._build_coordinator, self._signals.wake, self._is_being_cancelled
+            )
         if not self._watcher:
             self._watcher = Watcher(self._build_coordinator, self._signals.wake, excused=self._is_being_cancelled)
         return self._watcher
@@ -223,7 +236,23 @@ class _Supervisor:
             sudo=settings.sudo,
         )
         monitor.ignore(self._strangers)
+        if self._board:
+            from hangdiag.watch.nodes.coordinator import NodeCoordinator
+
+            return NodeCoordinator(monitor, settings, sys.stderr)
         return Coordinator(monitor, settings, sys.stderr, in_job_log=True)
+
+
+def _join_other_nodes(command: Sequence[str], report_dir: str) -> Board | None:
+    if not any(name in os.environ for name in _LAUNCHER_VARIABLES) and not any("--nnodes" in word for word in command):
+        return None
+    from hangdiag.watch.nodes.board import Board
+    from hangdiag.watch.nodes.seat import find_seat
+
+    try:
+        return Board(report_dir, seat) if (seat := find_seat(command)) else None
+    except OSError:  # This node is watched by itself. A report will say that the folder cannot be written.
+        return None
 
 
 def _start_relay(pattern: str | None) -> Relay | None:

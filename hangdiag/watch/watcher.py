@@ -30,6 +30,7 @@ class Request:
         self.due = due
         self.done = False
         self.excused = False  # The capture found no reason to end the job after all.
+        self.is_another_nodes = False  # Another hangdiag of the job has written the report, and says why it ends.
         self.diagnosis: Diagnosis | None = None
 
 

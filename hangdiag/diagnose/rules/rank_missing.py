@@ -9,9 +9,9 @@ from hangdiag.diagnose.scene import Scene
 
 def from_gaps(scene: Scene) -> Match | None:
     gap = next((each for each in scene.snapshot.gaps if each.source == "node" and each.reason == "timed-out"), None)
-    return gap and Match(
-        summary=f"{gap.detail}, so that part of the job is the first suspect.", blame=None, fix=gap.remedy
-    )
+    if gap is None:
+        return None
+    return Match(summary=f"{gap.detail}, so that part of the job is the first suspect.", blame=None, fix=gap.remedy)
 
 
 @rule(

@@ -22,7 +22,7 @@ _TRANSPORT_THREADS = ("gloo_tcp_loop", GLOO_WORKER, "pt_tcpstore")
 class Meeting:
     """One group of ranks, as seen by those of them that wait in one of its calls."""
 
-    arrived: dict[object, list[Process]]  # By what they called.
+    arrived: dict[tuple[object, ...], list[Process]]  # By what they called.
     late: list[Process]  # In no such call.
     absent: list[int]  # Not in the snapshot.
     is_whole: bool  # Every member was seen.

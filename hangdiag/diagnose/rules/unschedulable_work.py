@@ -1,0 +1,32 @@
+from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.naming import listed, process_name
+from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.waits.remote_calls import is_homeless
+
+
+@rule(
+    id="unschedulable-work",
+    family="executor-starvation",
+    group="Queues and pools",
+    level=Level.MECHANISM,
+    title="Ray has nowhere to run a task or actor",
+    why="""
+        Ray keeps work pending until one node has all the resources that it asks for, and raises no error. An actor
+        keeps its resources for as long as it lives, even while it is idle or waits in `ray.get`.
+    """,
+    fix="Ask for less, add a node that has it, or end the actors that hold it. `ray status` lists the demands.",
+)
+def unschedulable_work(chain: Chain) -> Match | None:
+    scene = chain.scene
+    for link in chain.cycle or (chain.root,):
+        for call in link.thread.remote_calls:
+            if not (is_homeless(scene, call) or (chain.cycle and call.state == "unplaced")):
+                continue
+            waits = f"{link.who} waits in {link.where} for `{call.name}`, which needs {call.needs}"
+            if not call.fits:
+                fix = f"Ask for less than {call.needs}, or add a node that has it. An autoscaler may yet do that."
+                return Match(summary=f"{waits}, and no node has that.", blame=link, fix=fix)
+            holders = listed([process_name(scene.processes[id]) for id in call.processes if id in scene.processes], 3)
+            fix = f"End {holders} with `ray.kill`, reserve less for actors, or add a node."
+            return Match(summary=f"{waits}, and that is held by {holders}.", blame=link, fix=fix)
+    return None

@@ -1,0 +1,185 @@
+"""`hangdiag attach --ray`: one diagnosis of a whole Ray cluster. The snapshots travel as Ray tasks."""
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TextIO
+
+import msgspec
+from msgspec.structs import replace
+
+from hangdiag.diagnose import diagnose, native_wanted
+from hangdiag.integrations import ray_node
+from hangdiag.integrations.ray_tables import Place, Tables, read_tables
+from hangdiag.model import Diagnosis, Gap, Process, Snapshot
+from hangdiag.traces.combine import combine
+from hangdiag.watch.attach import BadTarget
+from hangdiag.watch.coordinator import NATIVE_BUDGET_S
+from hangdiag.watch.draft import Draft
+from hangdiag.watch.settings import Settings
+
+NODE_PATIENCE_S = 60.0
+_CONNECT_S = 5.0
+
+
+def diagnose_cluster(address: str, settings: Settings, stream: TextIO | None, *, wait_for_stall: bool) -> Diagnosis:
+    with _connected(address) as ray:
+        cluster = _Cluster(ray, settings)
+        diagnosis, earlier = cluster.look(), None
+        while wait_for_stall and diagnosis.verdict != "stuck" and not _is_unchanged(diagnosis, earlier):
+            time.sleep(settings.stall)
+            diagnosis, earlier = cluster.look(), diagnosis
+        diagnosis = cluster.deepen(diagnosis)
+    Draft(diagnosis, settings.report_dir, stream, in_job_log=False).publish()
+    return diagnosis
+
+
+def _is_unchanged(diagnosis: Diagnosis, earlier: Diagnosis | None) -> bool:
+    if earlier is None or "progressing" in (diagnosis.verdict, earlier.verdict) or not diagnosis.findings:
+        return False
+    return [each.threads for each in diagnosis.findings] == [each.threads for each in earlier.findings]
+
+
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        import ray
+    except ImportError:
+        raise BadTarget("--ray needs Ray; install it with: pip install 'hangdiag[ray]'") from None
+    remedy = "run this on a node of the cluster, with `auto` or the head's HOST:PORT"
+    host, _, port = address.rpartition(":")
+    try:
+        if address != "auto":
+            # Ray would start a cluster of its own for some addresses, and retry a dead one for many minutes.
+            if "//" in host or not (host and port.isdecimal()):
+                raise ValueError("that is not the address of a head node")
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_S).close()
+        with contextlib.redirect_stdout(sys.stderr):
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0].partition(". ")[0]
+        raise BadTarget(f"cannot connect to Ray at {address}: {reason}; {remedy}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+class _Cluster:
+    def __init__(self, ray: Any, settings: Settings) -> None:
+        self._ray, self._settings = ray, settings
+        self._nodes: dict[str, Any] = {}
+        self._parts: dict[str, Snapshot] = {}
+        self._gaps: list[Gap] = []
+
+    def look(self) -> Diagnosis:
+        self._nodes, self._gaps = {node["NodeID"]: node for node in self._ray.nodes() if node["Alive"]}, []
+        jobs = [job for job in self._ray._private.state.jobs() if not job["IsDead"]]
+        own_job = self._ray.get_runtime_context().get_job_id()
+        drivers = [(job["DriverIPAddress"], job["DriverPid"]) for job in jobs if job["JobID"] != own_job]
+        arguments = {
+            id: (
+                [pid for ip, pid in drivers if ip == node["NodeManagerAddress"] and pid != os.getpid()],
+                self._settings.sudo,
+            )
+            for id, node in self._nodes.items()
+        }
+        answers = {
+            id: msgspec.msgpack.decode(data, type=ray_node.NodeAnswer)
+            for id, data in self._on_nodes(ray_node.look, arguments).items()
+        }
+        if not answers:
+            raise BadTarget(f"no node could be read: {self._gaps[0].detail}. {self._gaps[0].remedy}")
+        tables = self._tables()
+        ids = {Place(id, each.pid or 0): each.id for id, part in answers.items() for each in part.snapshot.processes}
+        roles = {ids[place]: role for place, role in tables.roles().items() if place in ids}
+
+        def named(process: Process, awaited: Mapping[str, list[str]]) -> Process:
+            threads = (
+                replace(each, remote_calls=tables.calls(awaited[each.id], ids)) if each.id in awaited else each
+                for each in process.threads
+            )
+            return replace(process, role=roles.get(process.id), threads=tuple(threads))
+
+        self._parts = {
+            id: replace(part.snapshot, processes=tuple(named(each, part.awaited) for each in part.snapshot.processes))
+            for id, part in answers.items()
+        }
+        return self._diagnose()
+
+    def deepen(self, diagnosis: Diagnosis) -> Diagnosis:
+        settings = self._settings
+        wanted = set(native_wanted(diagnosis, whole_chain=settings.native != "auto"))
+        arguments = {
+            id: (msgspec.msgpack.encode(part), ids, settings.native, NATIVE_BUDGET_S, settings.sudo)
+            for id, part in self._parts.items()
+            if (ids := [each.id for each in part.processes if settings.native_all or each.id in wanted])
+        }
+        if settings.native == "none" or not arguments:
+            return diagnosis
+        for id, data in self._on_nodes(ray_node.look_deeper, arguments).items():
+            self._parts[id] = msgspec.msgpack.decode(data, type=Snapshot)
+        return self._diagnose()
+
+    def _diagnose(self) -> Diagnosis:
+        parts = sorted(self._parts.values(), key=lambda part: not part.goals)
+        merged = combine(parts)
+        # The drivers are what the user waits for. Where none was seen, every worker that waits stands in.
+        goals = tuple(dict.fromkeys(goal for part in parts for goal in part.goals))
+        waiting = tuple(thread.id for each in merged.processes for thread in each.threads if thread.remote_calls)
+        snapshot = replace(merged, goals=goals or waiting, gaps=(*merged.gaps, *self._gaps))
+        return diagnose(snapshot, self._settings.signatures)
+
+    def _tables(self) -> Tables:
+        try:
+            return read_tables()
+        except Exception as error:  # They are no public interface of Ray's.
+            detail = f"Ray's tables of tasks and actors could not be read ({type(error).__name__}: {error})"
+            self._gaps.append(Gap(source="ray", reason="unsupported", detail=detail))
+            return Tables({}, {}, {}, {})
+
+    def _on_nodes(self, work: Callable[..., bytes], arguments: Mapping[str, tuple[Any, ...]]) -> dict[str, bytes]:
+        """The tasks ask for no CPU, so they run on a full node too."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        ray = self._ray
+        task = ray.remote(num_cpus=0, max_retries=0)(_call_by_name())
+        pending = {
+            id: task.options(
+                name="hangdiag", scheduling_strategy=NodeAffinitySchedulingStrategy(id, soft=False)
+            ).remote(work.__module__, work.__name__, each)
+            for id, each in arguments.items()
+        }
+        ready, _ = ray.wait(list(pending.values()), num_returns=len(pending), timeout=NODE_PATIENCE_S)
+        answers = {}
+        for id, result in pending.items():
+            host = self._nodes[id]["NodeManagerHostname"]
+            if result not in ready:
+                ray.cancel(result)
+                remedy = "See whether that machine is up, and what its raylet's log says."
+                self._gaps.append(
+                    Gap(source="node", reason="timed-out", detail=f"{host} did not answer", remedy=remedy)
+                )
+                continue
+            try:
+                answers[id] = ray.get(result)
+            except ray.exceptions.RayError as error:
+                detail = f"the task on {host} failed: {str(error).strip().splitlines()[-1]}"
+                remedy = "Install the same hangdiag on every node."
+                self._gaps.append(Gap(source="node", reason="failed", detail=detail, remedy=remedy))
+        return answers
+
+
+def _call_by_name() -> Callable[..., Any]:
+    """A local function is sent whole, so a node that lacks hangdiag answers with a plain ImportError."""
+
+    def call(module: str, name: str, arguments: tuple[Any, ...]) -> Any:
+        import importlib
+
+        return getattr(importlib.import_module(module), name)(*arguments)
+
+    return call

@@ -1,0 +1,137 @@
+"""What Ray's control store knows of unfinished tasks and of actors. It needs no dashboard."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from hangdiag.model import Basis, ProcessId, RemoteCall
+from hangdiag.traces.redact import mask_text
+
+_MOST_CALLS = 64
+
+
+class Place(NamedTuple):
+    node: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    state: str
+    parent: str
+    actor: str | None
+    creates_actor: bool
+    needs: Mapping[str, float]
+    place: Place | None
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    place: Place | None  # None until it is alive.
+    needs: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Tables:
+    tasks: Mapping[str, Task]
+    actors: Mapping[str, Actor]
+    capacities: Mapping[str, Mapping[str, float]]  # By node.
+    free: Mapping[str, Mapping[str, float]]
+
+    def roles(self) -> dict[Place, str]:
+        running = {task.place: f"task {task.name}" for task in self.tasks.values() if task.place}
+        return running | {actor.place: f"actor {actor.name}" for actor in self.actors.values() if actor.place}
+
+    def calls(self, candidates: Iterable[str], ids: Mapping[Place, ProcessId]) -> tuple[RemoteCall, ...]:
+        awaited = [self.tasks[each] for each in dict.fromkeys(candidates) if each in self.tasks]
+        calls = [self._call(task, ids, Basis.OBSERVED) for task in awaited if task.state != "PENDING_ARGS_AVAIL"]
+        # The store does not say which arguments a task lacks, but its caller made them too.
+        callers = {task.parent for task in awaited if task.state == "PENDING_ARGS_AVAIL"}
+        earlier = (
+            task for task in self.tasks.values() if task.parent in callers and task.state != "PENDING_ARGS_AVAIL"
+        )
+        calls += [self._call(task, ids, Basis.GUESSED) for task in earlier]
+        return tuple(sorted(dict.fromkeys(calls), key=lambda call: (call.fits, call.state == "unplaced")))[:_MOST_CALLS]
+
+    def _call(self, task: Task, ids: Mapping[Place, ProcessId], basis: Basis) -> RemoteCall:
+        actor = self.actors.get(task.actor or "")
+        if place := task.place or (actor.place or self._constructors.get(task.actor) if actor else None):
+            where = (ids.get(place, f"{place.node}/{place.pid}"),)
+            return RemoteCall(name=task.name, state="running" if task.place else "queued", processes=where, basis=basis)
+        needs = actor.needs if actor else task.needs
+        nodes = [node for node, has in self.capacities.items() if _covers(has, needs)]
+        # With room for it somewhere, it only waits for a worker to start.
+        crowded = () if any(_covers(self.free.get(node, {}), needs) for node in nodes) else nodes
+        holders = (
+            place for place, held in self._holdings.items() if place.node in crowded and held.keys() & needs.keys()
+        )
+        return RemoteCall(
+            name=task.name,
+            state="unplaced",
+            processes=tuple(ids.get(each, f"{each.node}/{each.pid}") for each in islice(holders, _MOST_CALLS)),
+            needs=" and ".join(f"{amount:g} {name}" for name, amount in needs.items()) or "a worker",
+            fits=bool(nodes),
+            basis=basis,
+        )
+
+    @cached_property
+    def _constructors(self) -> dict[str | None, Place | None]:
+        """Where actors that are not alive yet run their __init__."""
+        return {task.actor: task.place for task in self.tasks.values() if task.creates_actor}
+
+    @cached_property
+    def _holdings(self) -> dict[Place, Mapping[str, float]]:
+        running = {task.place: task.needs for task in self.tasks.values() if task.place}
+        return running | {actor.place: actor.needs for actor in self.actors.values() if actor.place}
+
+
+def _covers(has: Mapping[str, float], needs: Mapping[str, float]) -> bool:
+    return all(has.get(name, 0) >= amount for name, amount in needs.items())
+
+
+def read_tables() -> Tables:
+    from ray._private.state import state
+    from ray.core.generated import common_pb2, gcs_pb2
+
+    latest = {
+        each.task_id.hex(): each for each in sorted(state._get_all_task_events(), key=lambda each: each.attempt_number)
+    }
+    tasks = {id: _task(events, common_pb2) for id, events in latest.items() if events.HasField("task_info")}
+    unfinished = {id: task for id, task in tasks.items() if task.state not in ("FINISHED", "FAILED")}
+    rows = map(gcs_pb2.ActorTableData.FromString, state._connect_and_get_accessor().get_actor_table(None, None))
+    actors = {
+        row.actor_id.hex(): Actor(
+            mask_text(row.name or row.class_name),
+            Place(row.address.node_id.hex(), row.pid) if row.state == gcs_pb2.ActorTableData.ALIVE else None,
+            _amounts(row.required_resources),
+        )
+        for row in rows
+        if row.state != gcs_pb2.ActorTableData.DEAD
+    }
+    return Tables(unfinished, actors, state.total_resources_per_node(), state.available_resources_per_node())
+
+
+def _task(events: Any, common: Any) -> Task:
+    info, updates = events.task_info, events.state_updates
+    # Statuses are numbered in the order of a task's life. Their times come from several machines.
+    reached = [common.TaskStatus.Name(status) for status in sorted(updates.state_ts_ns)]
+    status = next(
+        (each for each in ("FINISHED", "FAILED", "RUNNING") if each in reached), reached[-1] if reached else ""
+    )
+    return Task(
+        name=mask_text(info.name or info.func_or_class_name),
+        state=status,
+        parent=info.parent_task_id.hex(),
+        actor=info.actor_id.hex() or None,
+        creates_actor=info.type == common.TaskType.ACTOR_CREATION_TASK,
+        needs={} if info.type == common.TaskType.ACTOR_TASK else _amounts(info.required_resources),
+        place=Place(updates.node_id.hex(), updates.worker_pid) if status == "RUNNING" and updates.worker_pid else None,
+    )
+
+
+def _amounts(resources: Mapping[str, float]) -> dict[str, float]:
+    return {name: amount for name, amount in sorted(resources.items()) if amount}

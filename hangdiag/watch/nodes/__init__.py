@@ -1,0 +1,1 @@
+"""One job watched by many hangdiags, which agree through the report folder."""
