@@ -84,7 +84,7 @@ def test_acquire_calls_lists_of_locks_and_condition_waits(tmp_path):
 
     main, keeper = named(process, "MainThread"), named(process, "keeper")
     assert locks(keeper, "holds") == locks(main, "wants")
-    assert (list(locks(main, "holds")), list(locks(main, "wants"))) == (["free"], ["table['a']"])
+    assert (list(locks(main, "holds")), list(locks(main, "wants"))) == (["free"], ['table["a"]'])
     assert not locks(keeper, "wants")
 
 
