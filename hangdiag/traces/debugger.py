@@ -67,7 +67,6 @@ class DebuggerReader(Reader):
         """Returns the stack that now ends with the frame."""
         run = self._run
         if run is None or number <= run.last or (number > run.last + 1 and len(run.frames.native) == 1):
-            self.stream.budget.count_stack()
             # A second backtrace with no heading of its own is most often another thread's.
             if run and len(run.frames.native) > 1 and number == 0 and not run.first:
                 self.current = None

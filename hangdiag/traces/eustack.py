@@ -7,7 +7,7 @@ from hangdiag.traces.frames import native_frame
 
 _PROCESS = re.compile(r"PID (\d{1,9}) - (?:process|core)")
 _THREAD = re.compile(r"(?:TID|Stack trace of thread) (\d{1,9}):")
-_FRAME = re.compile(r"[\w./-]{0,100}#(?P<number>\d{1,7}) +0x[0-9a-f]{8,16}(?: - 1)?(?:$|(?= (?!in )))")
+_FRAME = re.compile(r"[\w./-]{0,100}#(?P<number>\d{1,7}) +0x[0-9a-f]{8,16}(?: - 1)?(?:$|(?= (?!in\b)))")
 _JOURNAL_PLACE = re.compile(r" \(([^\s()]{1,200}) \+ 0x[0-9a-f]+\)$")
 
 

@@ -11,7 +11,7 @@ from hangdiag.traces.frames import native_frame, python_frame
 from hangdiag.traces.reader import Stream, file_line, frame_of, has_source
 
 # GitHub turns "#2" into "owner#2" when it copies text between repositories.
-_FRAME = re.compile(r"(?:[\w./-]{1,100})?#(?P<number>\d{1,7}) +(?:0x[0-9a-f]{1,16} in +(?=\S)|(?P<bare>(?!0x)))")
+_FRAME = re.compile(r"(?:[\w./-]{1,100})?#(?P<number>\d{1,7}) +(?:0x[0-9a-f]{1,16} in(?: +|$)|(?P<bare>(?!0x)))")
 _ARGUMENTS = re.compile(r" \((?:[\w.]{1,100}(?:@entry)?=|\.\.\.\))")
 _NO_ARGUMENTS = re.compile(r"[^ ] \(\)(?: |$)")
 _PLACE = re.compile(r" (?:at (?P<file>\S{1,1000}):(?P<line>\d{1,9})\b|from (?P<library>[^\s\"',)]{1,1000}))")
@@ -158,7 +158,10 @@ def _continues(pieces: list[str], text: str) -> bool:
     if not text or len(pieces) > 30 or _PLACE.search(f" {pieces[-1][-1100:]}"):
         return False
     is_open = sum(piece.count("(") - piece.count(")") for piece in pieces) > 0
-    return text.startswith(("at ", "from ", "(")) or (is_open and not file_line(text))
+    # Word wrapping can break it anywhere.
+    is_open = is_open or not any("(" in piece or "<signal" in piece for piece in pieces)
+    is_open = is_open or pieces[-1].endswith((" at", " from")) or pieces[-1] in ("at", "from")
+    return text.startswith(("at ", "from ", "(")) or (is_open and not file_line(text) and not text.startswith("```"))
 
 
 def _native(text: str) -> Frame:

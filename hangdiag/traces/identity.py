@@ -72,6 +72,9 @@ def _is_same(subject: Subject, dump: Dump, main: Stack | None, kind: object) -> 
     if _differ(subject.pid, dump.pid) or _differ(subject.rank, dump.rank):
         return False
     is_repeat = dump.tool in subject.files_by_tool and dump.tool not in _SIDE_TOOLS
+    # One label can cover a program and the helpers that it starts, and Ctrl-C makes them all print.
+    if dump.tool == "traceback" and _program(main) and _program(subject.main) not in (None, _program(main)):
+        return False
     if kind == "rank":
         return not is_repeat and not _is_child(dump, main)
     if kind == "place":
@@ -102,6 +105,11 @@ def _is_child(dump: Dump, main: Stack | None) -> bool:
     """Whether multiprocessing started it."""
     frames = main.python if main else ()
     return any(frame.module == "multiprocessing.process" and frame.name == "_bootstrap" for frame in frames)
+
+
+def _program(stack: Stack | None) -> str | None:
+    outermost = stack.python[-1] if stack and stack.raised and stack.python else None
+    return outermost.file if outermost and outermost.name == "<module>" else None
 
 
 def _place_of(stack: Stack | None) -> Place | None:

@@ -55,7 +55,7 @@ class SampleReader(Reader):
         if process := _PROCESS.match(text):
             self._start_process(process)
         elif text.startswith((*_SUMMARIES, "Heaviest stack for")):
-            self.pause()
+            self._end_thread()
             self._skipping = text.startswith(_SUMMARIES)
             if not self._skipping:
                 self._start_thread(Stack(is_main=True, label="heaviest"))
@@ -76,6 +76,13 @@ class SampleReader(Reader):
         return True
 
     def pause(self) -> None:
+        """The tree has no proper end, so its innermost frames may have been cut off."""
+        stack = self._stack
+        self._end_thread()
+        if stack and stack.native and stack.native[0].origin == "stdlib":
+            stack.add(native_frame(None), native=True, inner=True)
+
+    def _end_thread(self) -> None:
         if self._stack and self._path:
             node = root = self._path[0]
             while node.heaviest:
@@ -90,7 +97,7 @@ class SampleReader(Reader):
         self._stack, self._path = None, []
 
     def _start_process(self, process: re.Match[str]) -> None:
-        self.pause()
+        self._end_thread()
         # spindump lists every process on the machine, after the one that it was asked about.
         is_other = self._process is not None and self._process["pid"] != process["pid"]
         self._skipping = is_other and process[0].startswith("Process") and "python" not in process["name"].lower()
@@ -104,7 +111,7 @@ class SampleReader(Reader):
         self._process = process
 
     def _start_thread(self, stack: Stack, count: int = 0) -> None:
-        self.pause()
+        self._end_thread()
         if self._skipping:
             return
         if self._dump is None:

@@ -41,12 +41,12 @@ _READERS: tuple[type[Reader], ...] = (
     PytestReader,
 )
 _RANK_HEADING = re.compile(r"\W{0,80}(?:(?:global |on |for )?rank)[ _:=#]{0,3}(\d{1,7})\b[^.]{0,60}$", re.IGNORECASE)
-_RANK_IN_NAME = re.compile(r"rank[_-]?(\d{1,7})", re.IGNORECASE)
+_RANK_IN_NAME = re.compile(r"(?<![a-z])rank[_-]?(\d{1,7})[^/]*$|(?:^|/)rank[_-]?(\d{1,7})/[^/]*$", re.IGNORECASE)
 _LONGEST_INTERRUPTION = 60  # Lines of other output, after which a stack is not expected to go on.
 
 
 def read_dumps(text: TextIO, name: str, budget: Budget) -> Iterator[Dump]:
-    ranks_in_name = _RANK_IN_NAME.findall(name)
+    named = _RANK_IN_NAME.search(name)
     for excerpt in excerpts(text, [clue.words for clue in CLUES]):
         budget.count_lines(len(excerpt))
         for labels, lines in _by_labels(peel(unwrap_terminal(excerpt))).items():
@@ -55,8 +55,8 @@ def read_dumps(text: TextIO, name: str, budget: Budget) -> Iterator[Dump]:
             texts = [line.text for line in lines]
             _read_stream(stream, unwrap_words(unwrap_terminal(texts)))
             for dump in stream.dumps:
-                if dump.rank is None and ranks_in_name and not labels:
-                    dump.rank = int(ranks_in_name[-1])
+                if dump.rank is None and named and not labels:
+                    dump.rank = int(named[1] or named[2])
                 yield dump
 
 

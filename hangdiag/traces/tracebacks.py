@@ -84,7 +84,8 @@ class TracebackReader(Reader):
         return started
 
     def _add(self, frame: Frame, frame_indent: int) -> None:
-        if _starts_thread(frame) and frame.name == "_bootstrap" and all(each.stack.python for each in self._open):
+        is_entry = frame.name == "_run_module_as_main" or (_starts_thread(frame) and frame.name == "_bootstrap")
+        if is_entry and all(each.stack.python for each in self._open):
             self.pause()
         if not self._open:
             self._start(has_header=False)

@@ -74,6 +74,8 @@ def test_a_folder_with_a_file_for_each_rank(analyze, tmp_path):
     (tmp_path / "logs" / "rank0.txt").write_text(DUMP)
     (tmp_path / "logs" / "node2" / "rank_1.log.gz").write_bytes(gzip.compress(DUMP.encode()))
     (tmp_path / "logs" / "notes.txt").write_text("nothing here")
+    with (tmp_path / "logs" / "model.pt").open("wb") as checkpoint:
+        checkpoint.truncate(20 << 20)
 
     processes = json.loads(analyze("--json", "logs").stdout)["snapshot"]["processes"]
 

@@ -142,6 +142,7 @@ def test_what_stacks_alone_imply(finding):
 
 
 NEAR_MISSES = {
+    "busy-loop": recorded("written/metal-sample").partition("    +     ! 790")[0],
     "gil-deadlock": native_stack("sem_wait", "PyThread_acquire_lock_timed", *MAIN)
     + native_stack("PyObject_RichCompare", "_PyEval_EvalFrameDefault", "pythread_wrapper", number=3)
     + WANTS_GIL,

@@ -32,6 +32,8 @@ PREFIXES = {
     "quote": lambda n: "> ",
     "pytest": lambda n: "E   ",
     "line-numbers": lambda n: f"{n + 95}: ",
+    "cat-n": lambda n: f"{n + 1:6}\t",
+    "logger": lambda n: f"2026-03-14 09:26:{n % 60:02},589 - app.jobs - ERROR - ",
     "counter": lambda n: f"[{n + 80746}] ",
     "colour": lambda n: "\x1b[2m\x1b[36m",
 }
@@ -127,7 +129,9 @@ def test_a_heading_gives_the_rank():
     assert [process.rank for process in snapshot.processes] == [0, 1]
 
 
-@pytest.mark.parametrize("name", ["starved/interrupt-3.13", "starved/faulthandler-3.12", "starved/pystack"])
+@pytest.mark.parametrize(
+    "name", ["starved/interrupt-3.13", "starved/faulthandler-3.12", "starved/pystack", "tracker/gdb-3.12.10"]
+)
 def test_lost_indentation_and_word_wrapping(name):
     lines = recorded(name).splitlines()
 

@@ -1,8 +1,12 @@
 """What each reader takes from its format. Text that stands here was written for the test."""
 
+import asyncio
+import io
 import json
+import re
 
 import pytest
+from rich.console import Console
 
 from hangdiag.traces.pyspy import read_json
 from hangdiag.traces.sample import read_sample
@@ -101,6 +105,15 @@ def test_tracebacks_printed_at_once_come_apart():
     }
 
 
+def test_a_helper_interrupted_under_the_same_label_does_not_replace_the_program():
+    helper = 'Traceback (most recent call last):\n  File "<string>", line 1, in <module>\nKeyboardInterrupt\n'
+    lines = (recorded("starved/interrupt-3.8") + helper).splitlines()
+
+    snapshot = read("".join(f"[rank0]: {line}\n" for line in lines))
+
+    assert [thread.python[0].name for thread in threads(snapshot)] == ["wait", "<module>"]
+
+
 def test_a_thread_that_died_stays_in_its_process():
     died = """\
 Exception in thread producer:
@@ -123,6 +136,49 @@ def test_an_unrelated_error_in_the_log_is_left_out():
     error = 'Traceback (most recent call last):\n  File "/app/a.py", line 1, in <module>\n    f()\nValueError: no\n'
 
     assert stacks(read(error + recorded("crossed/py-spy"))) == stacks(read(recorded("crossed/py-spy")))
+
+
+def test_a_traceback_drawn_by_rich():
+    def poll():
+        raise KeyboardInterrupt
+
+    console = Console(file=io.StringIO(), width=200, force_terminal=True)
+    try:
+        poll()
+    except KeyboardInterrupt:
+        console.print_exception()
+    (thread,) = threads(read(console.file.getvalue()))
+
+    assert (thread.raised, thread.python[0].source) == ("KeyboardInterrupt", "raise KeyboardInterrupt")
+    assert names(thread.python) == ["poll", "test_a_traceback_drawn_by_rich"]
+
+
+def test_a_task_printed_by_asyncio():
+    async def fetch():
+        await asyncio.Event().wait()
+
+    async def printed():
+        task, text = asyncio.create_task(fetch(), name="fetcher"), io.StringIO()
+        await asyncio.sleep(0)
+        task.print_stack(file=text)
+        return text.getvalue()
+
+    (thread,) = threads(read(asyncio.run(printed())))
+
+    assert (thread.name, names(thread.python), thread.task is not None) == ("fetcher", ["fetch"], True)
+
+
+@pytest.mark.parametrize(
+    "heading", ["# ThreadID: 14000000000{}", "# Thread: T(14000000000{})", "--- Thread {} ---", ""]
+)
+def test_threads_listed_by_a_home_made_dumper(heading):
+    text = recorded("crossed/pytest-timeout-thread")
+    numbers = iter(range(9))
+
+    snapshot = read(re.sub(r"~+ Stack of .*", lambda _: heading.format(next(numbers)), text))
+
+    assert len(snapshot.processes) == 1
+    assert [thread.python[0].name for thread in threads(snapshot)][:2] == ["review", "post"]
 
 
 def test_py_bt_without_its_heading_is_still_innermost_first():

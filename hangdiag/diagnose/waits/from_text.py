@@ -44,13 +44,11 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
         basis = Basis.INFERRED if engine else Basis.GUESSED
         return replace(wait, what="its backward pass to finish", releasers=engine or wait.releasers, basis=basis)
     if wait.kind is Kind.FUTURE:
-        pool = scene.once(_pool_workers, process)
-        busy = [each for each in pool if not scene.is_idle(each)]
-        # Workers that all wait for futures can only be waiting for each other.
-        starved = bool(busy) and len(busy) == len(pool) and all(_awaits_future(scene, each) for each in busy)
-        if starved or (busy and not patterns.has(thread.python, EXECUTOR_WORKER)):
-            facts = {"queued": starved and thread in busy, "pool_size": len(pool)}
-            return replace(wait, releasers=representatives(busy), basis=Basis.INFERRED, facts=wait.facts | facts)
+        size, busy, starved = scene.once(_executor, process)
+        is_worker = patterns.has(thread.python, EXECUTOR_WORKER)
+        if starved or (busy and not is_worker):
+            facts = {"queued": starved and is_worker, "pool_size": size}
+            return replace(wait, releasers=busy, basis=Basis.INFERRED, facts=wait.facts | facts)
     return wait
 
 
@@ -84,8 +82,11 @@ def _called_from_native_code(scene: Scene, process: Process) -> tuple[str, ...]:
     return representatives(each for each in nameless if not each.name or each.name.startswith(("Dummy", "pt_autograd")))
 
 
-def _pool_workers(scene: Scene, process: Process) -> list[Thread]:
-    return [thread for thread in process.threads if patterns.has(thread.python, EXECUTOR_WORKER)]
+def _executor(scene: Scene, process: Process) -> tuple[int, tuple[str, ...], bool]:
+    """How many executor threads there are, the busy ones, and whether all wait for futures, and so for each other."""
+    pool = [thread for thread in process.threads if patterns.has(thread.python, EXECUTOR_WORKER)]
+    busy = representatives(thread for thread in pool if not scene.is_idle(thread))
+    return len(pool), busy, bool(pool) and all(_awaits_future(scene, thread) for thread in pool)
 
 
 def _awaits_future(scene: Scene, thread: Thread) -> bool:
