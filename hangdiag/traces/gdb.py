@@ -167,7 +167,7 @@ def _continues(pieces: list[str], text: str) -> bool:
 def _native(text: str) -> Frame:
     places = list(_PLACE.finditer(text, max(0, text.rfind(")", 0, len(text) - 1) - 1100)))
     place = places[-1] if places else None
-    call = text[: place.start()] if place else text
+    call = text[: place.start()] if place else re.split(r"(?<=\)) (?:at|from)(?: |$)", text)[0]
     arguments = _ARGUMENTS.search(call)
     symbol = call[: arguments.start()] if arguments else call
     if place is None:

@@ -210,6 +210,10 @@ def test_gdb_frames_over_several_lines_with_a_pager_between():
     assert names(thread.python) == ["save"]
 
 
+def test_a_gdb_frame_cut_inside_its_path_keeps_its_name():
+    assert names(threads(read("#4  take_gil () at /build/Python/cev"))[0].native) == ["take_gil"]
+
+
 def test_gdb_gives_the_owner_of_a_printed_mutex():
     one, other = threads(read(recorded("mutexes/gdb-owners")))
 
