@@ -41,6 +41,8 @@ _MPI_NAMES = (
     "|s?send|recv|m?probe|sendrecv|wait(?:all|any|some)?|split(?:_type)?|dup|create(?:_cart)?"
 )
 _MPI_METHOD = re.compile(rf"(\w*)(?:\(\)|\])?\.({_MPI_NAMES})\(", re.IGNORECASE)
+_COMMUNICATOR = re.compile(r"(?:\w*_)?comm(?:_\w+)?", re.IGNORECASE)
+_EVERYDAY_METHODS = ("send", "recv", "wait", "split", "dup", "create", "scan", "probe")
 _MPI_FUNCTION = re.compile(rf"(?:P|ompi_)?MPI_({_MPI_NAMES}|finalize)", re.IGNORECASE)
 _GLOO_FUNCTION = re.compile(
     r"gloo::(?:\(anonymous namespace\)::)?(all(?:reduce|gather|toall)|broadcast|barrier|reduce)"
@@ -109,16 +111,19 @@ def _torch_call(scene: Scene, process: Process, thread: Thread) -> Call | None:
     stage, operation = call
     values = thread.python[0].values if thread.python else {}
     is_named = any(frame.module == _C10D for frame in library)
-    members = str(values.get("members", "")) if is_named or stage == "rendezvous" else None
+    has_one_group = sum(each.name == "gloo_tcp_loop" for each in process.threads) == 1
+    members = str(values.get("members", "")) if is_named or has_one_group or stage == "rendezvous" else None
     peers = (values.get(name) for name in ("src", "dst", *(() if members else ("group_src", "group_dst"))))
     waiting = workers if stage not in ("send", "recv") and workers else [thread]
     limits = [each.syscall.remaining_s for each in waiting if each.syscall and each.syscall.address]
     timeout_s = min((limit for limit in limits if limit is not None), default=None)
+    if stage == "rendezvous":
+        timeout_s = _connection_step_s(thread)
     found = Call(
         thread,
         stage,
         operation or _exchanged_operation(process),
-        backend="gloo" if timeout_s is not None and thread.state != "running" else "other",
+        backend="gloo" if timeout_s is not None and thread.state != "running" and stage != "rendezvous" else "other",
         group=str(values["group"]) if values.get("group") else None,
         members=members,
         peer=next((peer for peer in peers if isinstance(peer, int)), None) if stage in ("send", "recv") else None,
@@ -127,6 +132,12 @@ def _torch_call(scene: Scene, process: Process, thread: Thread) -> Call | None:
     return (
         _with_entry(found, unfinished_entry(process), process) if stage not in ("rendezvous", "send", "recv") else found
     )
+
+
+def _connection_step_s(thread: Thread) -> float | None:
+    """A name look-up, or the pause before another attempt to connect, ends by itself. Quick polling does not count."""
+    left_s = thread.syscall and thread.syscall.remaining_s
+    return left_s if left_s and left_s > 0.2 else None
 
 
 def _teardown(thread: Thread, workers: list[Thread]) -> tuple[Stage, None] | None:
@@ -168,8 +179,8 @@ def _unnamed_call(
     if patterns.has(thread.native, _NATIVE_JOINING):
         return "rendezvous", "the communicator's set-up"
     entries = (scene.entry(thread, native=True), scene.entry(thread))
-    uses_nccl = any((each.name or "").startswith("pt_nccl") for each in process.threads)
-    if uses_nccl and thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries):
+    on_device = thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries)
+    if on_device and any((each.name or "").startswith("pt_nccl") for each in process.threads):
         return "collective" if unfinished_entry(process) else "device", None
     return None
 
@@ -195,7 +206,9 @@ def _mpi_call(scene: Scene, process: Process, thread: Thread) -> Call | None:
     under_mpi = any(name in process.environment for name in _MPI_VARIABLES)
     named = _MPI_METHOD.search(_line(thread)) if values.get("mpi") or process.finalizing is None else None
     # Without the interpreter's memory, only the line's own words say that it is MPI.
-    name = named[2] if named and (values.get("mpi") or "comm" in named[1].lower()) and not thread.holds_gil else None
+    by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
+    asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
+    name = named[2] if named and (values.get("mpi") or by_words) and not (thread.holds_gil or asleep) else None
     functions = (_MPI_FUNCTION.fullmatch(frame.function) for frame in reversed(thread.native or ()))
     name = name or next((match[1] for match in functions if match), None)
     polls = thread.syscall is None or thread.syscall.name == "sleep"

@@ -150,6 +150,7 @@ def _cycles(situation: Situation) -> Iterator[Chain]:
         cycle = graph.shortest_cycle(entry, members, edges)
         closed = all(waits[each].needs == "all" or members.issuperset(edges(each)) for each in members)
         has_lock = any(waits[each].kind in (*LOCK_KINDS, Kind.PIPE_SPACE) for each in cycle)
+        has_lock |= all(waits[each].kind is Kind.REMOTE_CALL and waits[each].could_also == () for each in cycle)
         definite = (
             closed
             and has_lock

@@ -1,7 +1,5 @@
 """Evidence that several rules use: what happened earlier, and where locks were taken."""
 
-from collections.abc import Collection
-
 from hangdiag.diagnose.chains import Link
 from hangdiag.diagnose.naming import listed, place, where, who
 from hangdiag.diagnose.scene import Scene
@@ -73,10 +71,3 @@ def reentry(link: Link) -> str:
     inner = place(frames[wanted]) if wanted is not None else link.where
     holder = f"its caller {place(held[1])}" if held else "the same thread"
     return f"{inner} wants {lock_label(link)}, which {holder} already holds"
-
-
-def sibling_exits(scene: Scene, ranks: Collection[Process]) -> list[str]:
-    """How the other children of these ranks' launchers failed."""
-    launchers = {process.parent for process in ranks} - {process.id for process in ranks}
-    ended = (event for event in scene.events("process-exited") if event.parent in launchers)
-    return [how_it_died(event) for event in ended if event.signal or event.exit_code]

@@ -8,6 +8,7 @@ from itertools import takewhile
 from hangdiag.diagnose import naming
 from hangdiag.diagnose.calls import Call, calls_of
 from hangdiag.diagnose.chains import Chain, Link
+from hangdiag.diagnose.clues import how_it_died
 from hangdiag.diagnose.ranks import Job, job_of
 from hangdiag.diagnose.rule import Match
 from hangdiag.diagnose.waits.collectives import Meeting, describe, meeting_of, signature
@@ -77,7 +78,9 @@ def retold(chain: Chain, match: Match) -> Match:
         link = next((each for each in chain.links if each.process.rank is not None), None)
         job = job_of(chain.scene, link.process) if link else None
         return (
-            replace(match, ranks=rank_table(chain, job, [link.process])) if link and job and job.is_complete else match
+            replace(match, ranks=rank_table(chain, job, [link.process]))
+            if link and job and job.is_complete and job.size != 1
+            else match
         )
     waiter, late = found
     name, cause = waiter.job.name([late.process]), match.summary.removeprefix(f"In {late.who}, ")
@@ -88,6 +91,19 @@ def retold(chain: Chain, match: Match) -> Match:
     outcome = "does not answer" if waiter.call.stage in ("send", "recv") else "never got there"
     summary = f"{waiter.waits}; {name}{host} {outcome}: {cause}"
     return replace(match, summary=summary, ranks=rank_table(chain, waiter.job, [late.process]))
+
+
+def rank_exits(job: Job) -> list[str]:
+    """What is known of how the absent ranks ended: they were children of the same launchers."""
+    launchers = {process.parent for process in job.processes} - {process.id for process in job.processes}
+    names = {process.name for process in job.processes}
+    ended = [event for event in job.scene.events("process-exited") if event.parent in launchers]
+    if failures := [how_it_died(event) for event in ended if event.signal or event.exit_code]:
+        return failures
+    # A launcher's helpers exit too, so a clean exit counts only if the numbers agree.
+    gone = {event.process for event in ended if event.name in names}
+    gone |= {each.id for each in job.scene.processes.values() if each.state == "zombie" and each.parent in launchers}
+    return [f"pid {id.rpartition('/')[2]} has exited" for id in sorted(gone)] if len(gone) == len(job.absent) else []
 
 
 def rank_table(chain: Chain, job: Job, causes: Collection[Process], *, absence: str = "") -> list[RankRow]:

@@ -17,7 +17,7 @@ from hangdiag.watch.settings import Settings
 
 NATIVE_BUDGET_S = 20.0
 PROBE_BUDGET_S = 8.0
-RECORDER_BUDGET_S = 5.0
+RECORDER_BUDGET_S = 8.0
 _PUBLISH_S = 1.0
 _SAME_CAUSE_REPORTS = 3
 _FATAL_VERDICTS = {"auto": ("stuck",), "kill": ("stuck", "suspect", "unknown"), "report": ()}

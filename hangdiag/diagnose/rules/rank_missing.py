@@ -1,7 +1,6 @@
 from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import sibling_exits
 from hangdiag.diagnose.naming import listed
-from hangdiag.diagnose.rank_story import rank_table, waiter_of
+from hangdiag.diagnose.rank_story import rank_exits, rank_table, waiter_of
 from hangdiag.diagnose.ranks import name_ranks
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.diagnose.scene import Scene
@@ -53,7 +52,7 @@ def rank_missing(chain: Chain) -> Match | None:
             fix=f"Look first at the machine of {name}: it may be down, out of memory or cut off from the network.",
             ranks=rank_table(chain, job, [], absence="did not answer"),
         )
-    exits = sibling_exits(chain.scene, job.processes)
+    exits = rank_exits(job)
     if not (exits or job.is_on_one_machine):
         return None
     how = f" ({listed(exits, 2)})" if exits else ""

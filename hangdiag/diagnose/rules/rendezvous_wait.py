@@ -1,8 +1,7 @@
 from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import sibling_exits
 from hangdiag.diagnose.naming import listed
 from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in
-from hangdiag.diagnose.rank_story import Waiter, latecomer, rank_table, waiter_of
+from hangdiag.diagnose.rank_story import Waiter, latecomer, rank_exits, rank_table, waiter_of
 from hangdiag.diagnose.ranks import name_ranks
 from hangdiag.diagnose.rule import Level, Match, rule
 from hangdiag.diagnose.scene import Scene
@@ -78,5 +77,5 @@ def _absence(chain: Chain, waiter: Waiter) -> str:
     name = name_ranks(job.absent)
     if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
         return f", and nothing was heard from {name}: {listed(silent, 2)}"
-    exits = sibling_exits(chain.scene, job.processes)
+    exits = rank_exits(job)
     return f", and no process was seen for {name}" + (f" ({listed(exits, 2)})" if exits else "")

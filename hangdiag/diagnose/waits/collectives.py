@@ -15,6 +15,7 @@ from hangdiag.model.ranges import unfold_ranks
 # A collective that gives up sooner than this can be waited out. The defaults, 10 and 30 minutes, only end the job.
 LONG_TIMEOUT_S = 300.0
 _SPIN_SETTLES_S = 2.0
+_STRAY_WAKEUPS = 8
 _TRANSPORT_THREADS = ("gloo_tcp_loop", GLOO_WORKER, "pt_tcpstore")
 
 
@@ -40,7 +41,7 @@ def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
     moving = _moving_transport(scene, process) if call.stage != "rendezvous" else ()
     spins = call.backend == "mpi"
     gives_up = call.timeout_s is not None and call.timeout_s < LONG_TIMEOUT_S
-    certain = is_whole and releasers and not moving and (_has_settled(thread) if spins else call.backend == "gloo")
+    certain = is_whole and releasers and not moving and _has_settled(call)
     # Another Python thread of one of these ranks could make the missing call.
     involved = (process, *(scene.process_of(scene.threads[each]) for each in releasers))
     helpers = tuple({each.id: None for each in involved if scene.once(_has_python_threads, each)})
@@ -64,9 +65,11 @@ def _has_python_threads(scene: Scene, process: Process) -> bool:
     return any(thread.python != () and not thread.is_main for thread in process.threads)
 
 
-def _has_settled(thread: Thread) -> bool:
-    """MPI spins, so only the time spent at one instruction tells a wait from a quick exchange."""
-    activity = thread.activity
+def _has_settled(call: Call) -> bool:
+    """One long wait, and not many quick exchanges. MPI spins, so there only the time at one instruction can tell."""
+    thread, activity = call.thread, call.thread.activity
+    if call.backend != "mpi":
+        return call.backend == "gloo" and (activity is None or activity.wakeups <= _STRAY_WAKEUPS)
     if activity is None or activity.window_s < _SPIN_SETTLES_S:
         return False
     return activity.change in (None, "computing") and (activity.same_instruction or not thread.python)

@@ -34,10 +34,11 @@ class Board:
         self.name = self._me.token if seat.number is None else str(seat.number)
         self._report_dir = Path(report_dir).absolute()
         self._path = self._report_dir / FOLDER / seat.job
+        is_new = not self._report_dir.exists()
         (self._path / "members").mkdir(parents=True, exist_ok=True)
-        self._earlier: set[str] = set()
-        if not seat.is_unique:
-            self._earlier = {each.token for each in self.members().values() if each.status is not None}
+        if is_new:
+            (self._path / "made-the-folder").touch()
+        self._earlier = set() if seat.is_unique else set(_listing(self._path / "left"))
         self._round = max(self._rounds(), default=0)
         self._register(self._me)
 
@@ -49,7 +50,7 @@ class Board:
         return {name: each for name, each in found.items() if each.token not in self._earlier}
 
     def leave(self, status: int) -> None:
-        """The last to leave takes our files away, and the report folder too if it is empty."""
+        """The last to leave takes our files away, and the report folder too if we made it for nothing."""
         with contextlib.suppress(OSError):
             self._register(self._me._replace(status=status))
             (self._path / "left").mkdir(exist_ok=True)
@@ -59,9 +60,11 @@ class Board:
 
     def _tidy(self) -> None:
         if not any(self._path.glob("*/*/*.json")):
+            is_ours = (self._path / "made-the-folder").exists()
             shutil.rmtree(self._path, ignore_errors=True)
             self._path.parent.rmdir()
-            self._report_dir.rmdir()
+            if is_ours:
+                self._report_dir.rmdir()
 
     def is_summoned(self) -> bool:
         return max(self._rounds(), default=0) > self._round

@@ -52,6 +52,8 @@ def find_seat(command: Sequence[str], environment: Mapping[str, str] = os.enviro
         if number.isdecimal() and size.isdecimal() and int(number) < int(size) > 1:
             names = [environment.get(name, "") for name in (*launcher.unique_names, *launcher.other_names)]
             is_unique = any(name in environment for name in launcher.unique_names)
+            if not any(names):  # Two jobs that share a folder must never take each other's orders.
+                names.append(line)
             return Seat(_digest(launcher.number, size, *names), int(size), int(number), is_unique)
     return _agent_seat(line, environment) if runs_agent else None
 
@@ -64,8 +66,7 @@ def _agent_seat(line: str, environment: Mapping[str, str]) -> Seat | None:
     size, number = option("nnodes").rpartition(":")[2], option("node_rank")
     if not (size.isdecimal() and int(size) > 1):
         return None
-    # Each node may have its own name for the first one's address, but the port is the same.
-    names = (option("rdzv_id"), option("rdzv_endpoint").rpartition(":")[2], option("master_port"))
+    names = map(option, ("rdzv_id", "rdzv_endpoint", "master_addr", "master_port"))
     return Seat(_digest("torchrun", size, *names), int(size), int(number) if number.isdecimal() else None, False)
 
 

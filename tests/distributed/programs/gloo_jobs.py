@@ -1,0 +1,258 @@
+"""Small torch.distributed jobs on gloo.
+
+As `gloo_jobs.py JOB` it is one rank of a job that a launcher started. With no argument it reads "JOB RANKS FOLDER"
+lines and forks a launcher for each, so that torch is imported once for many jobs.
+"""
+
+import datetime
+import importlib
+import multiprocessing
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+
+import torch
+import torch.distributed as dist
+
+
+def arrive(rank):
+    """Tell the test that this rank is about to do what the job is for."""
+    os.write(1, f"ready {rank}\n".encode())
+
+
+def average(size=4, **options):
+    dist.all_reduce(torch.ones(size), **options)
+
+
+def finish_epoch():
+    dist.barrier()
+
+
+def validate(seconds):
+    deadline, batches = time.monotonic() + seconds, 0
+    while time.monotonic() < deadline:
+        batches += 1
+
+
+def save_checkpoint():
+    lock = threading.Lock()
+    with lock:
+        write_shard(lock)
+
+
+def write_shard(lock):
+    with lock:
+        pass
+
+
+def mismatch(rank, last):
+    average() if rank == last else finish_epoch()
+
+
+short_timeout = mismatch
+
+
+def late_lock(rank, last):
+    if rank == last:
+        save_checkpoint()
+    average()
+
+
+def late_sleep(rank, last):
+    if rank == last:
+        time.sleep(3600)
+    average()
+
+
+def slow(rank, last):
+    if rank == last:
+        validate(float(os.environ.get("SLOW_S", 3600)))
+    average()
+
+
+def sizes(rank, last):
+    dist.broadcast(torch.ones(4 if rank == last else 8), src=(rank + 1) % (last + 1))
+
+
+def wrong_root(rank, last):
+    dist.broadcast(torch.ones(4), src=(rank + 1) % (last + 1))
+
+
+def late_sender(rank, last):
+    if rank == last:
+        validate(3600)
+    dist.recv(torch.ones(4), src=last)
+
+
+def waits_on_handle(rank, last):
+    if rank == last:
+        queue.Queue().get()
+    dist.all_reduce(torch.ones(4), async_op=True).wait()
+
+
+def uneven_backward(rank, last):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    arrive(f"{rank} with a model")
+    if rank != last:
+        model(torch.ones(2)).sum().backward()
+    finish_epoch()
+
+
+def ring(rank, last):
+    dist.recv(torch.ones(4), src=(rank + 1) % (last + 1))
+
+
+def subgroup(rank, last):
+    pair = dist.new_group([0, last])
+    arrive(f"{rank} with a group")
+    if rank == 0:
+        average(group=pair)
+    elif rank == last:
+        save_checkpoint()
+    time.sleep(3600)
+
+
+def slow_after_async(rank, last):
+    if rank == last:
+        validate(3600)
+    average(async_op=True)
+
+
+def dies(rank, last):
+    if rank == last:
+        if os.fork() == 0:  # Such as a loader's worker. It keeps the connections open, so no peer notices.
+            time.sleep(3600)
+        os.kill(os.getpid(), signal.SIGKILL)
+    average()
+
+
+class Samples(torch.utils.data.Dataset):
+    cache_lock = threading.Lock()
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        arrive("worker")
+        with self.cache_lock:
+            return index
+
+
+def refresh_cache(holding, forked):
+    with Samples.cache_lock:
+        holding.set()
+        forked.wait()
+
+
+def late_loader(rank, last):
+    if rank == last:
+        holding, forked = threading.Event(), threading.Event()
+        threading.Thread(target=refresh_cache, args=(holding, forked)).start()
+        holding.wait()
+        batches = iter(torch.utils.data.DataLoader(Samples(), num_workers=1))
+        forked.set()
+        next(batches)
+    average()
+
+
+def busy(rank, last):
+    while True:
+        average()
+        dist.send(torch.ones(4), dst=last) if rank == 0 else dist.recv(torch.ones(4), src=0)
+        dist.recv(torch.ones(4), src=last) if rank == 0 else dist.send(torch.ones(4), dst=0)
+        finish_epoch()
+
+
+def pending_at_destroy(rank, last):
+    if rank == last:
+        time.sleep(3600)
+    average(async_op=True)
+
+
+def answer_pipe(rank):
+    """A stand-in for NCCL's monitor thread, which gloo lacks. The dump that it writes is PyTorch's own."""
+    with open(f"pipe_{rank}.pipe") as pipe:
+        pipe.read()
+    with open(f"trace_{rank}", "wb") as file:
+        file.write(torch._C._distributed_c10d._dump_fr_trace())
+    with open(f"json_{rank}.json", "wb") as file:
+        file.write(torch._C._distributed_c10d._dump_fr_trace_json())
+    arrive(f"{rank} dumped")
+
+
+def run(job, rank, world_size, **options):
+    if job == "short_timeout":
+        options["timeout"] = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", rank=rank, world_size=world_size, **options)
+    average()
+    if job.startswith("piped_"):
+        os.mkfifo(f"pipe_{rank}.pipe")
+        threading.Thread(target=answer_pipe, args=(rank,), daemon=True).start()
+    arrive(rank)
+    globals()[job.removeprefix("piped_")](rank, world_size - 1)
+    dist.destroy_process_group()
+
+
+def join(job, rank, world_size, store):
+    """The jobs that never get as far as a process group."""
+    arrive(rank)
+    if rank == world_size - 1 and job == "join_late":
+        save_checkpoint()
+    if rank == world_size - 1 and job == "join_slow":
+        validate(3600)
+    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=world_size + job.startswith("join_short"))
+
+
+def launch(job, world_size):
+    store = f"file://{os.getcwd()}/store"
+    if job.startswith("join") and not job.endswith("file"):
+        with socket.create_server(("127.0.0.1", 0)) as reserved:
+            store = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+    start = multiprocessing.get_context("fork").Process
+    ranks = [
+        start(target=join, args=(job, rank, world_size, store))
+        if job.startswith("join")
+        else start(target=run, args=(job, rank, world_size), kwargs={"init_method": store})
+        for rank in range(world_size)
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+
+
+def serve():
+    # DistributedDataParallel and the recorder would import these in each rank, which takes seconds.
+    for name in ("torch._dynamo", "torch._inductor.codecache"):
+        importlib.import_module(name)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for request in sys.stdin:
+        job, world_size, folder = request.split()
+        if os.fork() == 0:
+            os.setpgid(0, 0)
+            os.chdir(folder)
+            log = os.open("job.log", os.O_WRONLY | os.O_APPEND)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.write(1, f"launched {job} {os.getpid()}\n".encode())
+            try:
+                launch(job, int(world_size))
+            except BaseException:
+                traceback.print_exc()
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    if sys.argv[1:]:
+        rank = os.environ.get("RANK") or os.environ["SLURM_PROCID"]
+        run(sys.argv[1], int(rank), int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"]))
+    else:
+        serve()

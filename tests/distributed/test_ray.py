@@ -1,0 +1,94 @@
+import contextlib
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from tests.distributed.support import PROGRAMS, hangdiag, logged, need_module, private_network, wait_for_lines
+from tests.support import DEADLINE_S
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    need_module("ray")
+    log = tmp_path_factory.mktemp("ray") / "cluster.log"
+    # Ray's sockets need a short path.
+    with private_network() as network, tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as folder:
+        settings = ["RAY_USAGE_STATS_ENABLED=0", f"RAY_TMPDIR={folder}", "RAY_memory_monitor_refresh_ms=0"]
+        inside = [*network, "env", *settings]
+        with logged([*inside, sys.executable, PROGRAMS / "ray_nodes.py"], log, stdin=subprocess.PIPE):
+            yield inside, wait_for_lines(log, "address ")[-1].split()[-1]
+
+
+@pytest.fixture
+def job(cluster, tmp_path):
+    inside, address = cluster
+    with contextlib.ExitStack() as stack:
+
+        def start(*words):
+            log = tmp_path / "job.log"
+            driver = stack.enter_context(
+                logged([*inside, sys.executable, PROGRAMS / "ray_jobs.py", address, *words], log)
+            )
+            stack.callback(lambda: (driver.terminate(), driver.wait(DEADLINE_S)))
+            wait_for_lines(log, "ready")
+            return driver
+
+        yield start
+
+
+@pytest.fixture
+def attach(cluster, tmp_path):
+    inside, address = cluster
+    return lambda *options: hangdiag("attach", "--ray", address, *options, inside=inside, cwd=tmp_path)
+
+
+def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach):
+    driver = job("cycle")
+    outcome = attach()
+    assert (outcome.status, outcome.cause["id"], outcome.report["verdict"]) == (1, "actor-call-cycle", "stuck")
+    assert {"cycle", "step", "fetch"} <= outcome.blamed
+    for name in ("actor Trainer", "actor weights", "Trainer.version", "Store.fetch"):
+        assert name in outcome.cause["summary"]
+    assert driver.poll() is None
+
+
+def test_the_own_cause_of_an_actor_on_another_node_is_named(job, attach):
+    driver = job("late_lock")
+    outcome = attach("--watch", "--stall", "1")
+    assert (outcome.cause["id"], outcome.report["verdict"]) == ("reentrant-lock", "stuck")
+    assert {"late_lock", "save_checkpoint", "write_shard"} <= outcome.blamed
+    assert outcome.cause["threads"][0]["pid"] == driver.pid
+
+
+def test_a_task_that_fits_no_node(job, attach):
+    job("too_large")
+    outcome = attach()
+    assert (outcome.cause["id"], outcome.report["verdict"]) == ("unschedulable-work", "suspect")
+    assert "`preprocess`, which needs 1 CPU and 1 GPU, and no node has that" in outcome.cause["summary"]
+
+
+def test_a_task_whose_cpus_belong_to_idle_actors(job, attach):
+    job("crowded")
+    outcome = attach()
+    assert outcome.cause["id"] == "unschedulable-work"
+    assert outcome.cause["summary"].count("actor Store") == 2
+
+
+def test_a_slow_actor_is_no_hang(job, attach, tmp_path):
+    driver = job("slow", tmp_path / "stop")
+    outcome = attach()
+    assert (outcome.status, outcome.report["verdict"], outcome.report["findings"]) == (0, "progressing", [])
+    (tmp_path / "stop").touch()
+    assert driver.wait(DEADLINE_S) == 0
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "local"])
+def test_an_address_with_no_cluster_gets_one_line(cluster, address, tmp_path):
+    outcome = hangdiag("attach", "--ray", address, inside=cluster[0], cwd=tmp_path)
+    assert outcome.status == 2
+    assert outcome.stderr.count("\n") == 1
+    assert f"cannot connect to Ray at {address}" in outcome.stderr

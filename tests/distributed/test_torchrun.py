@@ -1,0 +1,36 @@
+"""Two torchrun agents on loopback, each under its own hangdiag."""
+
+import os
+import sys
+
+import pytest
+
+from tests.distributed.support import GLOO_JOBS, assert_late_lock, finish, need_module, private_network, watched
+
+
+@pytest.fixture
+def two_agents(tmp_path):
+    need_module("torch")
+
+    def run(job, *options, env=None):
+        shared = tmp_path / "shared"
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+        with private_network() as inside:
+            agents = [
+                [*inside, *watched(shared, *options), *torchrun, "--node-rank", n, GLOO_JOBS[1], job] for n in (0, 1)
+            ]
+            return finish(agents, shared, env=os.environ | (env or {}))
+
+    return run
+
+
+def test_the_culprit_is_under_the_other_agent(two_agents):
+    outcome = two_agents("late_lock")
+    assert outcome.status == 124
+    assert_late_lock(outcome)
+    assert "all_reduce 2" in outcome.cause["summary"]
+
+
+def test_a_slow_rank_is_left_alone(two_agents):
+    outcome = two_agents("slow", "--on-stall", "kill", env={"SLOW_S": "7"})
+    assert (outcome.status, outcome.report) == (0, None), outcome.stderr
