@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait for a hang, so more of them than cores can run at once.
 JOBS ?= 4
 
-.PHONY: help demo test lint docs bench
+.PHONY: help compiled demo test lint docs bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-6s %s\n", $$1, $$2}' Makefile
@@ -14,10 +14,14 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 
+# Bytecode, as an installed wheel has: tests and benchmarks start hangdiag hundreds of times.
+compiled: $(VENV)/installed
+	@$(BIN)/python -m compileall -q hangdiag
+
 demo: $(VENV)/installed ## Diagnose a real deadlock
 	@$(BIN)/hangdiag run --timeout 60 -- $(BIN)/python tests/programs/lock_order_globals.py; test $$? -eq 124
 
-test: $(VENV)/installed ## Run the tests; those that need something absent are skipped
+test: compiled ## Run the tests; those that need something absent are skipped
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup $(PYTEST_OPTIONS)
 
 lint: $(VENV)/installed ## Run ruff, mypy and import-linter
@@ -29,5 +33,5 @@ lint: $(VENV)/installed ## Run ruff, mypy and import-linter
 docs: $(VENV)/installed ## Write the generated pages again
 	$(BIN)/python scripts/generate_docs.py
 
-bench: $(VENV)/installed ## Measure hangdiag beside py-spy and pystack
+bench: compiled ## Measure hangdiag beside py-spy and pystack
 	$(BIN)/python scripts/bench.py

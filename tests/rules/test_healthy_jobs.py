@@ -96,6 +96,15 @@ threading.Timer(6, lock.release).start()
 with lock:
     lock.acquire()
 """,
+    "a timeout set on the socket itself": """
+import struct
+ours, theirs = socket.socketpair()
+ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 6, 0))
+try:
+    ours.recv(1)
+except BlockingIOError:
+    pass
+""",
     "a request to stop, from outside": """
 stop = threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -140,12 +149,11 @@ def test_a_deadline_on_a_working_job_names_no_cause(tmp_path):
     assert (outcome.status, outcome.report["verdict"], outcome.report["findings"]) == (124, "progressing", [])
 
 
-def test_a_deadline_on_a_retry_loop_points_at_it_without_calling_it_stuck(tmp_path):
-    source = "tries = 0\nwhile not os.path.exists('ready'):\n    tries += 1\n    time.sleep(0.1)"
+@pytest.mark.parametrize(("step", "cause"), [("time.sleep(0.1)", "poll-loop"), ("pass", "still-computing")])
+def test_a_deadline_on_a_loop_that_counts_points_at_it_without_calling_it_stuck(tmp_path, step, cause):
+    outcome = run(tmp_path, f"tries = 0\nwhile tries >= 0:\n    tries += 1\n    {step}", "--timeout", 5)
 
-    outcome = run(tmp_path, source, "--timeout", 4)
-
-    assert (outcome.report["verdict"], outcome.cause["id"]) == ("progressing", "poll-loop")
+    assert (outcome.report["verdict"], outcome.cause["id"]) == ("progressing", cause)
 
 
 def test_a_certain_deadlock_does_not_sit_out_the_stall_limit(tmp_path):

@@ -199,13 +199,31 @@ CASES = [
         says="load_model died of a KeyError",
     ),
     Case("event_loop_blocked", "event-loop-blocked", "get_setting", "send_pings", verdict="stuck"),
+    Case(
+        "gloo_collective_mismatch",
+        "collective-mismatch",
+        "log_mean_loss finish_epoch",
+        near_miss_of="collective-straggler collective-timeout send-recv-cycle process-group-not-destroyed",
+        needs="torch",
+    ),
+    Case(
+        "gloo_straggler_rank",
+        "collective-straggler",
+        "next_batch",
+        near_miss_of="rank-missing rendezvous-wait",
+        needs="torch",
+    ),
+    Case(
+        "gloo_missing_rank", "rendezvous-wait", "setup_distributed", near_miss_of="collective-mismatch", needs="torch"
+    ),
+    Case("gloo_not_destroyed_pending", "process-group-not-destroyed", needs="torch"),
     Case("dataloader_worker_stuck", "dataloader-worker-stuck", "read_sample", needs="torch"),
     Case(
         "busy_loop",
         "busy-loop",
         "find_batch_size",
         "watch_config",
-        "regex-backtracking gpu-sync-wait poll-loop",
+        "regex-backtracking gpu-sync-wait poll-loop still-computing",
         verdict="suspect",
     ),
     Case("regex_backtracking", "regex-backtracking", "is_plain_text", verdict="suspect"),
@@ -230,6 +248,9 @@ CASES = [
     Case("mechanisms/fifo_open", "fifo-no-partner", "load", near_miss_of="uninterruptible-io"),
     Case("mechanisms/finalizer_waits", "finalizer-blocked", "__del__", near_miss_of="lock-in-finalizer"),
 ]
+
+# These need several ranks, a log or a deadline: see tests/distributed and test_healthy_jobs.py.
+WON_ELSEWHERE = {"rank-missing", "send-recv-cycle", "collective-timeout", "still-computing"}
 
 
 def interpreter_for(needs):
@@ -262,6 +283,6 @@ def test_names_the_cause(diagnose_live, case):
 def test_every_id_has_a_hang_and_a_near_miss():
     ids = {rule.id for rule in catalogue()}
 
-    assert ids - {case.cause for case in CASES} == set()
+    assert ids - {case.cause for case in CASES} == WON_ELSEWHERE
     # Everything is a near miss of the fallback.
     assert ids - {id for case in CASES for id in case.near_miss_of.split()} == {"blocked"}

@@ -43,6 +43,8 @@ class Heap:
         self.head = self.layout["head"]
         self._known_types = known_types  # Kept between looks, by address and defining fields.
         self._types: dict[int, Type] = {}
+        self._types_of: dict[int, Type] = {}
+        self._attributes: dict[int, dict[str, int]] = {0: {}}
         self._names: dict[int, str] = {}
         self._namespaces: dict[int, dict[str, int]] = {}
 
@@ -51,7 +53,9 @@ class Heap:
         return self.memory.word(address + self.head + 8 * index)
 
     def type_of(self, address: int) -> Type:
-        return self.type_at(self.memory.word(address + self.head - 8))
+        if address not in self._types_of:
+            self._types_of[address] = self.type_at(self.memory.word(address + self.head - 8))
+        return self._types_of[address]
 
     def type_at(self, address: int) -> Type:
         if found := self._types.get(address):
@@ -205,11 +209,12 @@ class Heap:
 
     def attributes(self, address: int) -> dict[str, int]:
         """What the object itself stores. No property or other code is run."""
-        if not address:
-            return {}
-        kind = self.type_of(address)
-        slots = {name: value for name, at in kind.members.items() if (value := self.memory.word(address + at))}
-        return slots | self._instance_dict(address, kind) if slots else self._instance_dict(address, kind)
+        if address not in self._attributes:
+            kind = self.type_of(address)
+            slots = {name: value for name, at in kind.members.items() if (value := self.memory.word(address + at))}
+            stored = self._instance_dict(address, kind)
+            self._attributes[address] = slots | stored if slots else stored
+        return self._attributes[address]
 
     def _instance_dict(self, address: int, kind: Type) -> dict[str, int]:
         if not (self.minor >= 11 and kind.flags & _MANAGED_DICT):
@@ -243,5 +248,5 @@ class Heap:
 
     def bound_to(self, address: int) -> int:
         """The object of a bound method, Python or builtin; 0 for anything else."""
-        bound = {"method", "builtin_function_or_method"}.intersection(self.type_of(address).names)
-        return self.field(address, 1) if bound else 0
+        names = self.type_of(address).names
+        return self.field(address, 1) if "method" in names or "builtin_function_or_method" in names else 0

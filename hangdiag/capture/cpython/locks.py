@@ -52,6 +52,7 @@ class LockReader:
     ) -> None:
         self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
         self._process, self._mappings, self._scope_of = process, mappings, scope_of
+        self._locks: dict[int, Lock | None] = {}
 
     def _key(self, lock: Lock) -> str:
         if lock.kind.startswith("process-"):
@@ -60,7 +61,12 @@ class LockReader:
                     return f"{self._process.rpartition('/')[0]}/semaphore/{mapping.inode}"
         return f"{self._process}/{lock.word:x}"
 
-    def _as_lock(self, address: int, unwraps_left: int = 4) -> Lock | None:
+    def _as_lock(self, address: int) -> Lock | None:
+        if address not in self._locks:
+            self._locks[address] = self._read_lock(address)
+        return self._locks[address]
+
+    def _read_lock(self, address: int, unwraps_left: int = 4) -> Lock | None:
         heap = self._heap
         if not address or not unwraps_left:
             return None
@@ -68,7 +74,7 @@ class LockReader:
         kind = heap.type_of(address)
         for name in kind.names:
             if name in _WRAPPERS:
-                return self._as_lock(heap.get(address, _WRAPPERS[name]), unwraps_left - 1)
+                return self._read_lock(heap.get(address, _WRAPPERS[name]), unwraps_left - 1)
             if name in _PURE_PYTHON:
                 return Lock(address, _PURE_PYTHON[name], address)
             if name in ("_thread.lock", "_thread.RLock"):
@@ -82,7 +88,7 @@ class LockReader:
                 owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
                 return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
             if name == "callable_iterator":  # iter(queue.get, None)
-                return self._as_lock(heap.field(address, 0), unwraps_left - 1)
+                return self._read_lock(heap.field(address, 0), unwraps_left - 1)
             if name == "_queue.SimpleQueue":
                 return Lock(address, "queue", heap.field(address, 0) if heap.minor < 13 else address + heap.head)
             if name in _BUFFERS:
@@ -128,6 +134,8 @@ class LockReader:
     def held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
         uses: list[LockUse] = []
         for index, frame in enumerate(stack):
+            if not (frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file):
+                continue
             with suppress(ReadError):
                 uses += self._held_in(frame, index, ident)
         with suppress(ReadError):

@@ -197,9 +197,9 @@ class Reader:
             frame = self._frame(raw, loops=loops)
             values, refs = self._state.locals_of(raw, frame.module)
             if handlers and len(frames) < 12:
-                values |= self._state.signal_of(raw)
+                values = values | self._state.signal_of(raw)
             if frame.loop and len(frames) < 2:
-                values |= self._state.lock_file_of(raw)
+                values = values | self._state.lock_file_of(raw)
             frames.append(replace(frame, values=values, refs=refs) if values or refs else frame)
         return tuple(frames)
 

@@ -107,11 +107,16 @@ class StateReader:
     def __init__(self, frames: Frames) -> None:
         self._frames, self._heap = frames, frames.heap
         self.objects: dict[int, HeapObject] = {}
+        self._described: dict[object, tuple[dict[str, Scalar], dict[str, tuple[int, ...]]]] = {}
 
     def locals_of(self, frame: RawFrame, module: str | None) -> tuple[dict[str, Scalar], dict[str, tuple[int, ...]]]:
         if module not in _LOCALS:
             return {}, {}
-        return self._describe(self._frames.variables(frame, _LOCALS[module]))
+        named = self._frames.variables(frame, _LOCALS[module])
+        key = tuple(named.items())  # Many threads wait on the same object.
+        if key not in self._described:
+            self._described[key] = self._describe(named)
+        return self._described[key]
 
     def signal_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """The signal, if this is a handler: one is called with the signal's number and the interrupted frame."""

@@ -17,8 +17,7 @@ _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.
     title="Deadlock: each waits for the next",
     why="""
         Each thread or task in the cycle holds a lock while it waits for something that only the next can give. None
-        of them
-        can go on to release its lock.
+        of them can go on to release its lock.
     """,
     fix="""
         Take the locks in one order everywhere, and do not wait for another thread, a queue or a result while you

@@ -6,7 +6,7 @@ from hangdiag.diagnose import patterns
 from hangdiag.diagnose.naming import duration, listed, who
 from hangdiag.diagnose.scene import Object, Scene, is_busy
 from hangdiag.diagnose.waits import descriptors, joins, locks, pools, signalling
-from hangdiag.diagnose.waits.common import able_to_call, representatives, wait_of
+from hangdiag.diagnose.waits.common import able_to_call, anyone_nearby, representatives, wait_of
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 
 _SIGNALLED = {
@@ -160,7 +160,9 @@ def _io_wait(scene: Scene, thread: Thread) -> Wait | None:
         found = descriptors.descriptor_wait(scene, thread, () if writing else fds, fds if writing else ())
         return found or wait_of(thread, Kind.SOCKET, "a stream's far end", Basis.INFERRED)
     if patterns.has(top, "asyncio.selector_events.sock_*|aiohttp.streams.*|anyio._backends._asyncio.receive"):
-        return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
+        # We do not know which socket, so its far end may be in this very job.
+        others = anyone_nearby(scene, thread) or None
+        return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.GUESSED, releasers=others)
     if patterns.has(top, "asyncio.base_events.serve_forever"):
         others = tuple(each for each in scene.once(_live_tasks, process) if each != thread.id)
         return wait_of(thread, Kind.ACCEPT, "a client", Basis.GUESSED, releasers=others or None, idle=True)

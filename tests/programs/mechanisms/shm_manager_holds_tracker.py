@@ -4,7 +4,7 @@ import atexit
 from multiprocessing import resource_tracker
 
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 
 def share_by_file(worker):
@@ -16,5 +16,5 @@ if __name__ == "__main__":
         # Before Python 3.12.10 nothing stops the tracker at exit, so do what its finaliser does there.
         atexit.register(resource_tracker._resource_tracker._stop)
     share_by_file(None)
-    rows = TensorDataset(torch.ones(4, 2))
+    rows = [1.0, 2.0, 3.0]
     print(len(list(DataLoader(rows, num_workers=1, multiprocessing_context="spawn", worker_init_fn=share_by_file))))

@@ -1,0 +1,134 @@
+"""The programs that scripts/bench.py measures against: `python bench_targets.py NAME [ARGUMENT]`.
+
+A hanging one prints "ready" once it hangs.
+"""
+
+import ctypes
+import errno
+import multiprocessing
+import os
+import select
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+
+
+def deadlock() -> None:
+    first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def other() -> None:
+        with second:
+            both.wait()
+            with first:
+                pass
+
+    threading.Thread(target=other, daemon=True).start()
+    with first:
+        both.wait()
+        print("ready", flush=True)
+        with second:
+            pass
+
+
+def beside_workers(count: str) -> None:
+    with multiprocessing.get_context("fork").Pool(int(count)) as pool:
+        pool.map(time.sleep, [0.2] * int(count), chunksize=1)
+        deadlock()
+
+
+def among_threads(count: str) -> None:
+    never = threading.Event()
+    for _ in range(int(count) - 2):
+        threading.Thread(target=never.wait, daemon=True).start()
+    deadlock()
+
+
+def ranks(count: str) -> None:
+    import torch
+    import torch.distributed as dist
+
+    def train(rank: int, store: str) -> None:
+        dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=int(count))
+        dist.barrier()
+        if rank == 0:
+            print("ready", flush=True)
+            dist.broadcast(torch.ones(4), src=1)
+        else:
+            dist.all_reduce(torch.ones(4))
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(train, (f"{folder}/store",), nprocs=int(count), start_method="fork")
+
+
+def native_wait(gap_file: str) -> None:
+    """Hangs in C, so that native stacks are needed. A thread keeps the longest gap between its 1 ms ticks in a file."""
+
+    def tick() -> None:
+        longest, before = 0.0, time.monotonic()
+        with open(gap_file, "wb", buffering=0) as file:
+            while True:
+                time.sleep(0.001)
+                now = time.monotonic()
+                if now - before > longest:
+                    longest = now - before
+                    os.pwrite(file.fileno(), b"%12.6f" % longest, 0)
+                before = now
+
+    threading.Thread(target=tick, daemon=True).start()
+    libc, semaphore = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+    libc.sem_init(semaphore, 0, 0)
+    print("ready", flush=True)
+    libc.sem_wait(semaphore)
+
+
+def _timed(work: Callable[[], None]) -> None:
+    """Prints the seconds that the work took, and how often the process was paused meanwhile."""
+    pauses, poller = [], select.epoll()
+
+    def count_pauses() -> None:  # A pause fails epoll_wait with EINTR.
+        libc, events = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(16)
+        while libc.epoll_wait(poller.fileno(), events, 1, -1) < 0 and ctypes.get_errno() == errno.EINTR:
+            pauses.append(1)
+
+    threading.Thread(target=count_pauses, daemon=True).start()
+    began = time.monotonic()
+    work()
+    print(time.monotonic() - began, len(pauses))
+
+
+def cpu_bound() -> None:
+    def work() -> None:
+        total = 0
+        for number in range(60_000_000):
+            total += number
+
+    _timed(work)
+
+
+def io_bound() -> None:
+    def work() -> None:
+        with tempfile.TemporaryFile(buffering=0) as file:
+            for _ in range(1_500_000):
+                os.pwrite(file.fileno(), os.pread(file.fileno(), 4096, 0) or bytes(4096), 0)
+
+    _timed(work)
+
+
+def quiet_workers(count: str) -> None:
+    def work() -> None:
+        for _step in range(100_000):
+            time.sleep(1)
+
+    workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(int(count) - 1)]
+    for worker in workers:
+        worker.start()
+    print("ready", flush=True)
+    for worker in workers:
+        worker.join()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
