@@ -27,6 +27,6 @@ if __name__ == "__main__":
     for module in MODULES:
         command = [sys.argv[1] if sys.argv[1:] else sys.executable, "-m", "test", module]
         (alone, _), (watched, reports) = ending(command), ending([*WATCHED, *command])
-        differing += alone != watched
+        differing += alone != watched or not alone[1]  # With no totals, the module did not run.
         print(f"{module}: alone {alone}; watched {'the same' if alone == watched else watched}; {reports} reports")
     sys.exit(differing)

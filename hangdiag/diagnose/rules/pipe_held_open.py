@@ -52,13 +52,14 @@ def _left_behind(chain: Chain, reader: Link, holder: Link | None) -> Match | Non
 
 
 def _never_closed(chain: Chain, reader: Link, holder: Link | None) -> Match | None:
-    if holder is None or reader not in chain.cycle or "input(" in calling_line(reader.thread):
-        return None
-    if holder is reader:
+    only_its_own = holder is reader or (holder is None and bool(reader.fact("own")))
+    if only_its_own and reader.kind is Kind.PIPE_DATA:
         summary = f"{reader.who} waits in {reader.where} on a pipe whose only write end is open in its own process."
         return Match(
             summary=summary, blame=reader, fix="Close this process's copy of the write end once the child has started."
         )
+    if holder is None or reader not in chain.cycle or "input(" in calling_line(reader.thread):
+        return None
     if holder.kind not in (Kind.PROCESS_EXIT, Kind.PIPE_DATA) or chain.in_cycle(Kind.PIPE_SPACE):
         return None
     if holder.kind is Kind.PIPE_DATA and reader.fact("fd") != 0:

@@ -57,7 +57,14 @@ def descriptor_wait(scene: Scene, thread: Thread, reads: tuple[int, ...], writes
 
 def far_end(scene: Scene, thread: Thread, file: OpenFile, *, writing: bool) -> Far:
     if file.kind == "socket":
-        return _socket_end(scene, thread, file, writing)
+        end = _socket_end(scene, thread, file, writing)
+        # A duplex multiprocessing.Pipe is a pair of sockets, but its users know it as a pipe.
+        if file.peer == file.label and patterns.has(
+            (thread.python or ())[:3], "*.connection._recv|*.connection._send|*.connection.wait"
+        ):
+            what = "room in a multiprocessing pipe" if writing else "a message on a multiprocessing pipe"
+            return end._replace(kind=Kind.PIPE_SPACE if writing else Kind.PIPE_DATA, what=what)
+        return end
     if file.kind in ("pipe", "fifo"):
         return _pipe_end(scene, thread, file, writing)
     if file.kind == "tty":
@@ -116,7 +123,7 @@ def _pipe_end(scene: Scene, thread: Thread, pipe: OpenFile, writing: bool) -> Fa
     in_sight = bool(holders) and not pipe.outside and pipe.kind == "pipe" and all(each.in_tree for each in holders)
     processes = tuple(holders) if in_sight else None
     if holders and not others and not pipe.outside:
-        own = active_threads(scene, process, but=thread)
+        own = tuple(each for each in active_threads(scene, process, but=thread) if not _only_ticks(scene.threads[each]))
         return Far(
             kind, what, pipe, own or (thread.id,), processes, Basis.GUESSED if own else Basis.OBSERVED, is_own=True
         )
@@ -147,6 +154,8 @@ def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -
     ]
     if direct or not inside:
         return Far(Kind.SOCKET, what, socket, tuple(direct), processes, is_own=is_own)
+    # A copy of the far end that was left open here does not make this process the peer.
+    inside = [peer for peer in inside if peer is not process] or inside
     working = [each for peer in inside for each in active_threads(scene, peer, but=thread)]
     working = [each for each in working if not _only_ticks(scene.threads[each])]
     handlers = [each for each in working if patterns.has(scene.threads[each].python, _HANDLERS)]

@@ -57,7 +57,7 @@ def lock_wait(scene: Scene, thread: Thread, wanted: LockUse) -> Wait:
             return wait(tuple(dict.fromkeys((*releasers, *others))), Basis.INFERRED, scope)
         certain = bool(observed) and kind is Kind.LOCK and wanted.basis is Basis.OBSERVED
         return wait(releasers, Basis.OBSERVED if observed else Basis.INFERRED, () if certain else scope)
-    if not wanted.address:
+    if not wanted.address or (shared and _has_unseen_relatives(scene)):
         return wait(others or None, Basis.GUESSED, None)
     if shared and (elsewhere := _other_users(scene, thread, wanted)):
         return wait((*others, *elsewhere), Basis.GUESSED, scope)
@@ -66,6 +66,17 @@ def lock_wait(scene: Scene, thread: Thread, wanted: LockUse) -> Wait:
 
 def _wants(thread: Thread, key: str) -> bool:
     return any(use.role == "wants" and use.key == key for use in thread.locks or ())
+
+
+def _has_unseen_relatives(scene: Scene) -> bool:
+    """Whether the tree begins at a worker, as under `attach`, so that its parent and siblings are not in view."""
+    tops = (scene.process_of(scene.threads[goal]) for goal in scene.goals)
+    started_as_worker = "multiprocess*.process._bootstrap"
+    return any(
+        top.parent not in scene.processes
+        and (top.forked_without_exec or patterns.has(top.threads[0].python, started_as_worker))
+        for top in tops
+    )
 
 
 def _python_processes(scene: Scene) -> tuple[str, ...]:

@@ -126,6 +126,9 @@ def pool_wait(scene: Scene, thread: Thread) -> Wait:
     process, pool = scene.process_of(thread), scene.local(thread, _POOL_RESULT).get("_pool")
     workers = _workers(scene, process, pool.items("_pool")) if pool else _running(scene, process, POOL_WORKER)
     busy = _busy(scene, workers)
+    # The pool's own threads run the caller's iterator and callbacks.
+    services = _workers(scene, process, [pool.get("_task_handler"), pool.get("_result_handler")]) if pool else []
+    busy += _busy(scene, services)
     facts = _pool_health(scene, process, pool, workers) if pool else {}
     if facts.get("dead_thread") or facts.get("respawning"):
         busy = []  # Whatever they do, no result will arrive.
