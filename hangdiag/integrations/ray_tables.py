@@ -134,4 +134,5 @@ def _task(events: Any, common: Any) -> Task:
 
 
 def _amounts(resources: Mapping[str, float]) -> dict[str, float]:
-    return {name: amount for name, amount in sorted(resources.items()) if amount}
+    """Every node has the implicit resources, but none lists them."""
+    return {name: amount for name, amount in sorted(resources.items()) if amount and "_implicit_resource_" not in name}

@@ -72,9 +72,9 @@ def _absence(chain: Chain, waiter: Waiter) -> str:
         return f", but they disagree on the world size ({listed(sorted(map(str, sizes)))})"
     if len(set(ranks)) < len(ranks):
         return ", but some have the same rank"
-    if not waiter.meeting.absent:
-        return ", so they cannot reach each other or do not use the same store" if job.size else ""
-    name = name_ranks(job.absent)
+    if job.size and not waiter.meeting.absent:
+        return ", so they cannot reach each other or do not use the same store"
+    name = name_ranks(job.absent) if job.absent else "the other nodes"
     if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
         return f", and nothing was heard from {name}: {listed(silent, 2)}"
     exits = rank_exits(job)

@@ -37,8 +37,12 @@ def is_homeless(scene: Scene, call: RemoteCall) -> bool:
     if call.state != "unplaced":
         return False
     holders = [scene.processes.get(id) for id in call.processes]
-    idle = [bool(each and all(map(scene.is_idle, _executing(scene, each)))) for each in holders]
+    idle = [bool(each and _is_actor(each) and all(map(scene.is_idle, _executing(scene, each)))) for each in holders]
     return not call.fits or (bool(idle) and all(idle))
+
+
+def _is_actor(process: Process) -> bool:
+    return (process.role or "").startswith("actor ")
 
 
 def _executing(scene: Scene, process: Process) -> list[Thread]:
