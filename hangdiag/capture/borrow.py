@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable
 
-from hangdiag.capture.cpython.runtime import _Exports
+from hangdiag.capture.cpython.runtime import Exports
 from hangdiag.capture.memory import Memory, ReadError, file_mappings
 from hangdiag.capture.workers import hazards, proc, ptrace
 from hangdiag.capture.workers.channel import Failure
@@ -93,7 +93,7 @@ def exported(pid: int, library: str, names: Collection[str]) -> list[int]:
         for mapping in file_mappings(pid):
             if mapping.offset == 0 and (mapping.path == program or re.search(library, mapping.path)):
                 with contextlib.suppress(ReadError):
-                    exports = _Exports(memory, mapping.start)
+                    exports = Exports(memory, mapping.start)
                     if all(found := [exports.find(name) or 0 for name in names]):
                         return found
     raise Failure("unsupported", f"the process does not export {', '.join(names)}")

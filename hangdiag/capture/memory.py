@@ -4,6 +4,8 @@ import os
 import struct
 from typing import NamedTuple
 
+from hangdiag.capture.privileged import open_for_reading
+
 
 class ReadError(Exception):
     """The memory is not there, or does not hold what was expected. A running target changes under the reader."""
@@ -22,7 +24,7 @@ class Memory:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._fd = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        self._fd = open_for_reading(f"/proc/{pid}/mem")
 
     def __enter__(self) -> "Memory":
         return self

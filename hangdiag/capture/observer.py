@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import psutil
 from msgspec.structs import replace
 
+from hangdiag.capture import privileged
 from hangdiag.capture.cpython.digest import Digest
 from hangdiag.capture.interpreters import Interpreters, with_libraries, with_py_spy_stacks
 from hangdiag.capture.outsiders import with_outsiders
@@ -42,6 +43,8 @@ class Look:
 class Observer:
     def __init__(self, root_pid: int, *, adopter_pid: int | None = None, sudo: bool = False) -> None:
         self.root_pid, self._adopter_pid, self._sudo = root_pid, adopter_pid, sudo
+        if sudo:
+            privileged.allow_sudo()
         self._ignored = {os.getpid()}
         self._readings: dict[int, _Reading] = {}
         self._first_parents: dict[tuple[int, float | None], str | None] = {}
@@ -67,6 +70,7 @@ class Observer:
         if thorough:
             processes = [*map(with_libraries, processes)] if self._procfs else processes
             processes = with_outsiders(processes, self._system, self._read_outsider, self._ignored)
+            privileged.release()
         return Look(
             at,
             processes,
@@ -84,7 +88,8 @@ class Observer:
     def _tree(self) -> list[int]:
         pids = [self.root_pid, *self._system.descendants(self._adopter_pid or self.root_pid)]
         # What our helpers started is not the job's either, unless the job itself runs below them.
-        helpers = [pid for pid in pids if pid in self._ignored and pid != self.root_pid]
+        ignored = {*self._ignored, privileged.helper_pid()}
+        helpers = [pid for pid in pids if pid in ignored and pid != self.root_pid]
         left_out = {*helpers, *(each for pid in helpers for each in self._system.descendants(pid))}
         return [pid for pid in dict.fromkeys(pids) if pid not in left_out]
 

@@ -19,6 +19,7 @@ from hangdiag.model import Basis, Diagnosis, Finding, Kind, RunningTest, Snapsho
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
+_RECENT_S = 2.5  # At a deadline, older progress may be from before the hang began.
 
 
 class _Named(NamedTuple):
@@ -40,7 +41,7 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     signs = [] if situation.is_stuck or by_output else signs_of_progress(situation)
     chains = find_chains(situation)
     # At a deadline something is wrong for sure, so what only may be progress does not excuse the job.
-    excused = any(sign.convincing or snapshot.trigger != "timeout" for sign in signs)
+    excused = any(snapshot.trigger != "timeout" or (sign.convincing and _is_recent(sign)) for sign in signs)
     if excused:
         chains = [chain for chain in chains if _is_broken_regardless(chain)]
     named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], scene)
@@ -65,6 +66,10 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
         waits=tuple(situation.waits.values()),
         snapshot=snapshot,
     )
+
+
+def _is_recent(sign: Sign) -> bool:
+    return bool(sign.thread.activity and sign.thread.activity.quiet_s <= _RECENT_S)
 
 
 def _is_broken_regardless(chain: Chain) -> bool:

@@ -71,7 +71,9 @@ def test_sudo_gives_python_and_native_stacks(tmp_path, as_nobody):
 
     report = json.loads(result.stdout)
     assert report["findings"][0]["id"] == "lock-deadlock"
-    assert all(thread["python"] and thread["native"] for thread in report["snapshot"]["processes"][0]["threads"])
+    threads = report["snapshot"]["processes"][0]["threads"]
+    assert all(thread["python"] and thread["native"] for thread in threads)
+    assert {thread["syscall"]["name"] for thread in threads} == {"futex"}
     assert (tmp_path / "nobody" / "hangdiag-report" / "report.json").stat().st_uid == NOBODY
 
 

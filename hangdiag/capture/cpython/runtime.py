@@ -28,7 +28,7 @@ class Runtime(NamedTuple):
     layout: dict[str, int]  # Offsets by the names in scripts/layout.c.
 
 
-class _Exports:
+class Exports:
     """A loaded ELF object's dynamic symbols. Read from memory, as the file may be deleted or in a container."""
 
     def __init__(self, memory: Memory, base: int) -> None:
@@ -76,7 +76,7 @@ def find_runtime(memory: Memory, mappings: Sequence[Mapping], executable: str) -
     for mapping in mappings:
         if mapping.offset == 0 and (mapping.path == executable or re.search(r"/(lib)?python[^/]*$", mapping.path)):
             try:
-                exports = _Exports(memory, mapping.start)
+                exports = Exports(memory, mapping.start)
                 address = exports.find("_PyRuntime")
             except ReadError:
                 continue
@@ -87,7 +87,7 @@ def find_runtime(memory: Memory, mappings: Sequence[Mapping], executable: str) -
     return None
 
 
-def _describe(memory: Memory, exports: _Exports, address: int) -> Runtime:
+def _describe(memory: Memory, exports: Exports, address: int) -> Runtime:
     if hexversion := exports.find("Py_Version"):
         _, micro, minor, _ = memory.read(hexversion, 4)
         version = f"3.{minor}.{micro}"

@@ -2,6 +2,8 @@
 
 import os
 
+from hangdiag.capture.privileged import read_refused
+
 
 def read_bytes(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
@@ -17,7 +19,11 @@ def read_bytes(path: str) -> bytes:
 def read_text(path: str) -> str:
     """Empty when the file is gone or not ours to read."""
     try:
-        return read_bytes(path).decode(errors="replace")
+        try:
+            data = read_bytes(path)
+        except PermissionError as refusal:
+            data = read_refused(path, refusal)
+        return data.decode(errors="replace")
     except OSError:
         return ""
 
