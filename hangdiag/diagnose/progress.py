@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hangdiag.diagnose.scene import Scene, is_busy, is_moving, loop_frame
+from hangdiag.diagnose.scene import Scene, is_busy, is_moving, loop_frame, may_wake_others
 from hangdiag.diagnose.situation import Situation
 from hangdiag.model import Kind, Snapshot, Thread, ThreadId, Wait
 
@@ -76,7 +76,7 @@ def _is_heartbeat(situation: Situation, thread: Thread, wait: Wait | None) -> bo
     loop = loop_frame(thread)
     background = bool(thread.is_daemon or thread.task) and thread.id not in situation.firmly_reached
     ticks = (wait is None or wait.kind is Kind.TIMER) and not is_busy(thread) and bool(loop and loop.loop == "endless")
-    return background and ticks and thread.touches is not None and not thread.verbs
+    return background and ticks and not may_wake_others(thread)
 
 
 def _may_be_circling(thread: Thread) -> bool:
@@ -126,6 +126,8 @@ def _awaits_the_user(scene: Scene, wait: Wait | None) -> bool:
 def _times_left(situation: Situation) -> Iterator[float]:
     for id in situation.reached:
         thread, wait = situation.scene.threads[id], situation.waits.get(id)
+        if wait and isinstance(timer_s := wait.facts.get("next_timer_s"), int | float):
+            yield timer_s
         if wait is None or not wait.timed or wait.idle or wait.facts.get("loop") or not thread.activity:
             continue
         loop = frame.loop if (frame := loop_frame(thread)) else None
@@ -136,4 +138,5 @@ def _times_left(situation: Situation) -> Iterator[float]:
         if loop in ("clocked", "for") or polls_child:
             yield 0.0  # It polls, but has a limit of its own.
         elif wait.remaining_s is not None and thread.activity.wakeups <= 2:
-            yield wait.remaining_s
+            is_whole = thread.task or (thread.syscall and thread.syscall.whole_timeout)
+            yield max(wait.remaining_s - thread.activity.quiet_s, 0) if is_whole else wait.remaining_s

@@ -64,6 +64,7 @@ class Syscall(Seen, frozen=True, kw_only=True):
     path: str | None = None  # "open"
     timed: bool = False
     remaining_s: float | None = None  # Known for some timed calls.
+    whole_timeout: bool = False  # `remaining_s` is what the call began with; the kernel does not show what is left.
 
 
 class LockUse(Seen, frozen=True, kw_only=True):

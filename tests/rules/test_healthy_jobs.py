@@ -28,6 +28,31 @@ while left:
     time.sleep(0.2)
     left -= 1
 """,
+    "a counter that only a helper names": """
+class Job:
+    done = 0
+    def step(self):
+        self.done += 1
+        return self.done < 30
+job = Job()
+while job.step():
+    time.sleep(0.2)
+""",
+    "a queue that drains, with no variable for the item": """
+items = queue.Queue()
+for item in [1] * 30 + [None]:
+    items.put(item)
+while items.get():
+    time.sleep(0.2)
+""",
+    "a delayed call that is nearly due": """
+async def main():
+    ready = asyncio.Event()
+    asyncio.get_running_loop().call_later(6, ready.set)
+    await ready.wait()
+asyncio.run(main())
+""",
+    "a child's sleep that is nearly over": "subprocess.run(['sleep', '7'])",
     "one long native call": """
 import hashlib
 began = time.process_time()

@@ -166,6 +166,7 @@ CASES = [
     ),
     Case("mechanisms/stdin_never_closed", "pipe-held-open", "count_names", near_miss_of="stdin-wait", verdict="stuck"),
     Case("stdin_child_captured", "stdin-wait", "ask_for_project", says="hidden in captured output", verdict="suspect"),
+    Case("mechanisms/own_write_end", "pipe-held-open", "read_samples", "blink_status", says="its own process"),
     Case("socket_no_reply", "socket-no-reply", "fetch_features handle_request", verdict="stuck"),
     Case("http_never_accepted", "socket-no-reply", "check_health", says="backlog"),
     Case("mechanisms/producer_on_socket", "socket-no-reply", "consume download", "tick"),

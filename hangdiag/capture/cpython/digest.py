@@ -12,6 +12,15 @@ from hangdiag.model import Frame
 
 DEEP_FRAMES = 3  # Further out, attributes and globals are more likely another thread's doing.
 MAX_FRAMES = 40
+MAX_NAMES = 80
+_COUNTING_TYPES = (
+    "range_iterator",
+    "list_iterator",
+    "tuple_iterator",
+    "itertools.count",
+    "itertools.repeat",
+    "_queue.SimpleQueue",
+)
 _SHORT_SUBJECT = 100_000  # No sound pattern needs seconds for a text of this length.
 _CLOCK_SLACK_S = 5
 
@@ -51,15 +60,26 @@ class Digester:
         )
 
     def _frame(self, frame: RawFrame, *, deep: bool) -> int:
-        names = frame.code.names if deep else ()
         try:
-            values = list(self._frames.variables(frame).values())
-            if names:
-                module = self._heap.namespace(frame.globals)
-                values += [module[name] for name in names if name in module]
+            values = [*self._frames.variables(frame).values(), *filter(None, frame.live)]
+            module = self._heap.namespace(frame.globals) if deep else {}
+            names = self._names(frame.code, module, values) if deep else ()
         except ReadError:
             return 0
+        values += [module[name] for name in names if name in module]
         return hash((frame.code.name, *(self._value(value, names, 2) for value in values)))
+
+    def _names(self, code: Code, module: dict[str, int], values: Sequence[int]) -> list[str]:
+        """What the code mentions, and what the functions that it calls do: its state may be kept by a helper."""
+        heap, names = self._heap, list(code.names)
+        owners = [*values, *(module[name] for name in names if name in module)]
+        owners = [each for each in owners if heap.type_of(each).is_class][:8]
+        for name in names:
+            for function in (module.get(name, 0), *(heap.class_attribute(owner, name) for owner in owners)):
+                if len(names) < MAX_NAMES and heap.is_a(function, "function"):
+                    called = self._frames.code(heap.memory.word(function + heap.layout["function_code"]))
+                    names += [each for each in called.names if each not in names and not self._is_stdlib(called)]
+        return names
 
     def _value(self, address: int, names: Sequence[str], depth: int) -> object:
         heap = self._heap
@@ -77,12 +97,27 @@ class Digester:
                 return heap.length(address)
             if kind.builtin is None and (kind.name.startswith(("numpy.", "pandas.")) or _is_buffer(kind.names)):
                 self._opaque = True
+            elif kind.builtin is None and (position := self._position(address, kind.names)) is not None:
+                return position
             elif kind.builtin is None and kind.is_class and depth and names:
                 attributes = heap.attributes(address)
                 return tuple(self._value(attributes[name], names, depth - 1) for name in names if name in attributes)
         except ReadError:
             return 0
         return kind.address
+
+    def _position(self, address: int, type_names: Sequence[str]) -> object:
+        """How far a queue, iterator or generator has got. Code names only its methods, never its state."""
+        heap = self._heap
+        if "queue.Queue" in type_names or "asyncio.queues.Queue" in type_names:
+            return heap.length(heap.get(address, "queue") or heap.get(address, "_queue"))
+        if type_names[0] in _COUNTING_TYPES:
+            # Its counts and indexes are the small words; the addresses differ from one such object to the next.
+            words = heap.memory.words(address + heap.head, (heap.type_of(address).size - heap.head) // 8)
+            return tuple(word for word in words if word < 1 << 32)
+        if type_names[0] == "generator" and (frame := self._frames.generator_frame(address)):
+            return tuple(heap.scalar(each) for each in self._frames.variables(frame).values())
+        return None
 
     def _matching(self, frame: RawFrame) -> bool:
         heap = self._heap

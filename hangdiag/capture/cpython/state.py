@@ -3,6 +3,7 @@
 import math
 import re
 import signal
+import time
 from contextlib import suppress
 from itertools import pairwise
 
@@ -183,8 +184,26 @@ class StateReader:
             self.objects[address] = HeapObject(types=types, refs={"futures": self._queued_futures(address)})
         elif named:
             values, refs = self._describe(named)
+            if "asyncio.base_events.BaseEventLoop" in types:
+                values |= self._next_timer(attributes.get("_scheduled", 0))
             self.objects[address] = HeapObject(types=types, values=values, refs=refs)
         return address
+
+    def _next_timer(self, scheduled: int) -> dict[str, Scalar]:
+        """When the loop's next timeout or delayed call is due. A task's own sleep is seen in its frames."""
+        heap, due = self._heap, []
+        for handle in heap.items(scheduled, MAX_REFS):
+            callback, when = heap.get(handle, "_callback"), heap.scalar(heap.get(handle, "_when"))
+            code = heap.is_a(callback, "function") and heap.memory.word(callback + heap.layout["function_code"])
+            ends_sleep = code and self._frames.code(code).name == "_set_result_unless_cancelled"
+            if (
+                isinstance(when, float)
+                and math.isfinite(when)
+                and not ends_sleep
+                and not heap.is_a(callback, "NoneType")
+            ):
+                due.append(when)
+        return {"next_timer_s": round(max(min(due) - time.monotonic(), 0), 3)} if due else {}
 
     def _queued_futures(self, queue: int) -> tuple[int, ...]:
         """The futures of the work items in a thread pool's queue."""

@@ -131,7 +131,7 @@ class Decoder:
             return call
         seconds, fraction = self._memory.words(address, 2)
         left = seconds + fraction * unit - (clock() if clock else 0)
-        return replace(call, timed=True, remaining_s=round(max(left, 0), 3))
+        return replace(call, timed=True, remaining_s=round(max(left, 0), 3), whole_timeout=not clock)
 
     def _poll(self, address: int, count: int) -> Syscall:
         rows = list(struct.iter_unpack("<ihh", self._memory.read(address, 8 * count))) if count else []
@@ -174,4 +174,4 @@ def _signed32(value: int) -> int:
 
 
 def _with_milliseconds(call: Syscall, milliseconds: int) -> Syscall:
-    return call if milliseconds < 0 else replace(call, timed=True, remaining_s=milliseconds / 1000)
+    return call if milliseconds < 0 else replace(call, timed=True, remaining_s=milliseconds / 1000, whole_timeout=True)

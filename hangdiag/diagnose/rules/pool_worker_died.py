@@ -41,6 +41,14 @@ def pool_worker_died(chain: Chain) -> Match | None:
         return Match(summary=f"{opening}: worker {how_it_died(died[0])}, and its task was lost.", blame=link, fix=fix)
     if link.fact("replaced"):
         return Match(summary=f"{opening}: a worker died and was replaced, and its task was lost.", blame=link)
+    if link.fact("all_original"):
+        return Match(
+            summary=f"{opening}. No worker has died, so the pool dropped the result after receiving it.",
+            blame=link,
+            fix="Look for a `callback` or `error_callback` that raises: the pool swallows a `KeyError` from one, and "
+            "the result with it.",
+            level=Level.SYMPTOM,
+        )
     return Match(
         summary=f"{opening}: all workers are idle, so one has probably died with its task.",
         blame=link,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.naming import listed, process_name
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.scene import Scene, may_wake_others
 from hangdiag.diagnose.waits.common import active_threads, calling_line, principals, wait_of
 from hangdiag.model import Basis, Kind, OpenFile, Process, Scalar, Thread, ThreadId, Wait
 
@@ -167,7 +167,7 @@ def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -
 
 def _only_ticks(thread: Thread) -> bool:
     asleep = bool(thread.syscall and thread.syscall.name == "sleep") or thread.state == "running"
-    return asleep and bool(thread.is_daemon) and thread.touches is not None and not thread.verbs
+    return asleep and bool(thread.is_daemon) and not may_wake_others(thread)
 
 
 def blind_pipe_wait(scene: Scene, thread: Thread, *, writing: bool) -> Wait | None:

@@ -161,7 +161,7 @@ def _pool_health(scene: Scene, process: Process, pool: Object, workers: list[Thr
         "idle": len(workers) - len(_busy(scene, workers)),
         "dead_thread": dead[0] if dead else None,
         "replaced": replaced,
-        "highest_number": None if recycles else max(numbers, default=None),
+        "all_original": bool(numbers) and not recycles and max(numbers) <= size,
         "respawning": not in_task and (len(deaths) > 2 * size or young) and _is_starting(workers),
     }
 

@@ -86,7 +86,9 @@ def _across_processes(
 def connection_wait(scene: Scene, thread: Thread) -> Wait:
     """Whoever is using a connection will give it back. A connection that was dropped unreturned has no user."""
     process, pool = scene.process_of(thread), scene.local(thread, "urllib3.connectionpool._get_conn")
-    library = next((frame.module or "" for frame in thread.python or () if frame.origin == "library"), "").split(".")[0]
+    entry, frames = scene.entry(thread), thread.python or ()
+    at = patterns.find(frames, *entry.frames) if entry else None
+    library = "" if at is None else (frames[at].module or "").split(".")[0]
     target = f" to {pool.value('host')}:{pool.value('port')}" if pool.value("host") else ""
     size = pool.get("pool").value("maxsize") or scene.local(thread, "queue.get").value("maxsize")
     own = {frame.function for frame in thread.python or () if frame.origin == "user"}
@@ -97,7 +99,7 @@ def connection_wait(scene: Scene, thread: Thread) -> Wait:
     return wait_of(
         thread,
         Kind.CONNECTION,
-        f"a free connection{target} from {library or 'its'}'s pool",
+        f"a free connection{target} from {f'the {library}' if library else 'its'} pool",
         Basis.GUESSED if scene.is_text else Basis.INFERRED,
         key=f"{process.id}/{pool.address:x}/{library}",
         releasers=representatives(users) or (None if scene.is_text else ()),

@@ -62,6 +62,7 @@ def loop_wait(scene: Scene, thread: Thread) -> Wait:
     files = [scene.file(process, fd) for fd in (*call.fds, *call.write_fds)] if call else [None]
     ends = [file and descriptors.far_end(scene, thread, file, writing=False) for file in files]
     scope = (process.id,) if ends and all(end and end.is_own for end in ends) else None
+    facts = {"loop": True, "next_timer_s": Object(process, loop_of(scene, thread) or 0).value("next_timer_s")}
     if awaited := _tasks_behind(scene, process, [future]):
         what = listed([who(scene, task) for task in awaited], 2)
         return wait_of(
@@ -71,10 +72,10 @@ def loop_wait(scene: Scene, thread: Thread) -> Wait:
             Basis.OBSERVED,
             releasers=representatives(awaited),
             could_also=scope,
-            facts={"loop": True},
+            facts=facts,
         )
     tasks = scene.once(_live_tasks, process)
-    facts = {"loop": True, "tasks_unknown": not tasks}
+    facts["tasks_unknown"] = not tasks
     return wait_of(thread, Kind.TASK, "its event loop's tasks", Basis.GUESSED, releasers=tasks or None, facts=facts)
 
 
