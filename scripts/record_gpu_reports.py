@@ -1,6 +1,6 @@
 """Run the programs in tests/programs/gpu on a machine with a CUDA GPU, and keep their reports as fixtures.
 
-    python scripts/record_gpu_reports.py tests/fixtures/gpu
+python scripts/record_gpu_reports.py tests/fixtures/gpu
 """
 
 import gzip
