@@ -18,7 +18,6 @@ from hangdiag.capture.procfs.text import read_stat, read_text
 from hangdiag.model import Gap, Process, ThreadId
 
 PY_SPY_DEADLINE_S = 5.0
-_MAX_FAMILIES = 256
 # Libraries that keep threads, or that wait by spinning.
 _TELLING_LIBRARY = re.compile(r"/(libgomp|libomp|libiomp|libtbb|libcuda|libnccl|libamdhip|libmpi|libtorch)[^/]*$")
 
@@ -39,6 +38,12 @@ class Interpreters:
         self._sudo = sudo
         # A process and its forks share their addresses, so what was learnt of one holds for all.
         self._families: dict[tuple[str, str], tuple[Runtime, Cache]] = {}
+        self._family_of: dict[int, tuple[str, str]] = {}
+
+    def keep_only(self, pids: Collection[int]) -> None:
+        """Forget the processes that are gone, so that a long run's memory stays flat."""
+        self._family_of = {pid: family for pid, family in self._family_of.items() if pid in pids}
+        self._families = {family: self._families[family] for family in self._family_of.values()}
 
     def read(self, process: Process, moving: Collection[int]) -> tuple[Process, list[Gap], dict[ThreadId, Digest]]:
         pid = process.pid
@@ -79,9 +84,8 @@ class Interpreters:
             # "Not Python" is not remembered: a program that is just starting has not loaded libpython yet.
             if not (runtime := find_runtime(memory, file_mappings(pid), executable)):
                 return None
-            if len(self._families) >= _MAX_FAMILIES:
-                del self._families[next(iter(self._families))]
             self._families[family] = runtime, Cache()
+        self._family_of[pid] = family
         in_our_mounts = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
         root = "" if in_our_mounts else f"/proc/{pid}/root"
         return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids))

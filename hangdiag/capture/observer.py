@@ -63,6 +63,7 @@ class Observer:
         at = time.monotonic()
         readings = self._read(pids)
         self._readings = readings
+        self._interpreters.keep_only(readings)
         processes = self._with_orphans_marked([reading.process for reading in readings.values()])
         processes = self._ranks.assign(processes)
         if self._procfs:

@@ -28,7 +28,7 @@ from hangdiag.traces.frames import python_frame
 from hangdiag.traces.redact import mask_text
 
 REACH_BUDGET_S = 0.25  # Of CPU time, for each process.
-_MAX_CACHED = 20_000
+_MAX_CACHED = 5000
 _LAUNCH_LINES = ("from multiprocessing.", "import sys;exec(")
 _WAITING_MODULES = ("threading", "queue", "concurrent.futures._base", "asyncio.locks", "asyncio.queues")
 
