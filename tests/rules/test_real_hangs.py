@@ -287,3 +287,25 @@ def test_every_id_has_a_hang_and_a_near_miss():
     assert ids - {case.cause for case in CASES} == WON_ELSEWHERE
     # Everything is a near miss of the fallback.
     assert ids - {id for case in CASES for id in case.near_miss_of.split()} == {"blocked"}
+
+
+def test_threads_that_want_the_gil_behind_a_metal_wait_are_victims(diagnose_live):
+    need_program("gcc")
+    program = f"""
+        import runpy, threading, time
+
+        def report_progress():
+            while True:
+                time.sleep(0.01)
+
+        threading.Thread(target=report_progress, daemon=True).start()
+        runpy.run_path({str(PROGRAMS / "metal_wait_standin.py")!r}, run_name="__main__")
+    """
+
+    outcome = diagnose_live(program)
+
+    assert [finding["id"] for finding in outcome.report["findings"]] == ["metal-wait-until-completed"]
+    assert "report_progress" not in outcome.blamed
+    assert [(each["who"], each["doing"]) for each in outcome.cause["victims"]] == [
+        ("report_progress", "waits for the GIL")
+    ]
