@@ -178,7 +178,11 @@ def _loop_of(around: list[ast.stmt]) -> _Loop | None:
 
 def _while_kind(loop: ast.While) -> _Loop:
     def leaves(node: ast.AST) -> bool:
-        return any(isinstance(inner, ast.Break | ast.Return | ast.Raise) for inner in _own_nodes(node))
+        return any(
+            isinstance(inner, ast.Break | ast.Return | ast.Raise)
+            or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
+            for inner in _own_nodes(node)
+        )
 
     tests = [loop.test, *(node.test for node in _own_nodes(loop) if isinstance(node, ast.If) and leaves(node))]
     if any(_CLOCK.search(ast.unparse(test)) for test in tests):
