@@ -29,6 +29,9 @@ _JOINING = (
 _NATIVE_JOINING = (
     "*::broadcastUniqueNCCLID|ncclCommInitRank*|bootstrapInit|*TCPStore::waitForWorkers|gloo::*::connectFullMesh"
 )
+# A pasted native stack has no Python frames to name the call, and may be from an old release.
+_PASTED_JOINING = "c10d::TCPStore::TCPStore|c10d::TCPStore::doWait|c10d::tcputil::connect|c10d::detail::Socket::connect"
+_PASTED_COLLECTIVE = "c10d::*Work::wait|ncclGroupEnd*|ncclAllReduce|ncclAllGather|ncclBroadcast|ncclReduceScatter"
 # Callers of collectives that leave no frame of distributed_c10d.
 _IMPLIED = (
     ("torch.autograd.graph._engine_run_backward|torch.autograd.backward", "the gradient exchange of backward()"),
@@ -44,6 +47,10 @@ _MPI_METHOD = re.compile(rf"(\w*)(?:\(\)|\])?\.({_MPI_NAMES})\(", re.IGNORECASE)
 _COMMUNICATOR = re.compile(r"(?:\w*_)?comm(?:_\w+)?", re.IGNORECASE)
 _EVERYDAY_METHODS = ("send", "recv", "wait", "split", "dup", "create", "scan", "probe")
 _MPI_FUNCTION = re.compile(rf"(?:P|ompi_)?MPI_({_MPI_NAMES}|finalize)", re.IGNORECASE)
+# A pasted stack may be cut before the public function, and leave only the implementation's.
+_MPI_INTERNAL = re.compile(
+    rf"(?:P?MPIR?|ompi_MPI|(?:ompi|mca)_coll_[a-z]+)_({_MPI_NAMES}|finalize)(?:_[\w.]+)?", re.IGNORECASE
+)
 _GLOO_FUNCTION = re.compile(
     r"gloo::(?:\(anonymous namespace\)::)?(all(?:reduce|gather|toall)|broadcast|barrier|reduce)"
 )
@@ -178,6 +185,10 @@ def _unnamed_call(
         return "collective", implied[0] if implied else None
     if patterns.has(thread.native, _NATIVE_JOINING):
         return "rendezvous", "the communicator's set-up"
+    if scene.is_text and patterns.has(thread.native, _PASTED_JOINING):
+        return "rendezvous", "the store"
+    if scene.is_text and patterns.has(thread.native, _PASTED_COLLECTIVE):
+        return "collective", implied[0] if implied else None
     entries = (scene.entry(thread, native=True), scene.entry(thread))
     on_device = thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries)
     if on_device and any((each.name or "").startswith("pt_nccl") for each in process.threads):
@@ -209,7 +220,8 @@ def _mpi_call(scene: Scene, process: Process, thread: Thread) -> Call | None:
     by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
     asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
     name = named[2] if named and (values.get("mpi") or by_words) and not (thread.holds_gil or asleep) else None
-    functions = (_MPI_FUNCTION.fullmatch(frame.function) for frame in reversed(thread.native or ()))
+    function = _MPI_INTERNAL if scene.is_text else _MPI_FUNCTION
+    functions = (function.fullmatch(frame.function) for frame in reversed(thread.native or ()))
     name = name or next((match[1] for match in functions if match), None)
     polls = thread.syscall is None or thread.syscall.name == "sleep"
     exiting = thread.is_main and process.finalizing and not thread.python and thread.native is None

@@ -27,6 +27,12 @@ def lead_finding(rule: Rule, match: Match) -> Finding:
     )
 
 
+def with_stack(lead: Finding, stack: Finding) -> Finding:
+    """One finding for a log message and the stack of the wait that it tells of."""
+    told = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
+    return replace(stack, **told, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
+
+
 def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence[str]) -> Finding:
     links = list(chain.links)
     cycle = {link.thread.id for link in chain.cycle}

@@ -10,7 +10,9 @@ from hangdiag.model import Basis, Frame, LockUse, Process, Snapshot, Thread
 
 _INTERPRETER = "_PyEval_EvalFrame*|PyEval_EvalFrame*|_TAIL_CALL_*"
 STARTED_BY_PYTHON = "pythread_wrapper|thread_run|t_bootstrap"
-_FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__"
+_FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__|logging._removeHandlerRef"
+_SIGNAL_FRAME = "<signal handler called>|_sigtramp|__restore_rt"
+_FAILURES = {"__cxa_throw|__cxxabiv1::__cxa_throw": "a C++ exception", "abort|__GI_abort|__abort": "SIGABRT"}
 _TAKES_GIL = "take_gil|PyEval_RestoreThread|PyEval_AcquireThread|PyGILState_Ensure|_PyEval_AcquireLock"
 _BLOCKS = (
     "*futex*|*lll_lock_wait*|*pthread_*join*|*pthread_mutex_*lock*|*pthread_*rwlock_*lock*|*pthread_cond_*wait*"
@@ -23,7 +25,9 @@ _RELEASES_GIL = (
     "|*::allow_threads|*gil_scoped_release*"
 )
 _TAKES_LOCK = "lock_PyThread_acquire_lock|_thread_lock_*|rlock_acquire*|_thread_RLock_*"
-_LOCK_WRAPPERS = "threading.__enter__|logging.acquire|logging._acquireLock|multiprocess*.synchronize.__enter__"
+_LOCK_WRAPPERS = (
+    "threading.__enter__|threading.acquire|logging.acquire|logging._acquireLock|multiprocess*.synchronize.__enter__"
+)
 _LOCK_LINE = re.compile(
     r"with (?P<entered>[\w.\[\]'\"]{0,80}(?:lock|mutex)[\w\[\]'\"]{0,60}):|(?P<acquired>[\w.]{1,80})\.acquire\(\)",
     re.IGNORECASE,
@@ -69,6 +73,8 @@ def _process(process: Process) -> Process:
 
 def _thread(thread: Thread, process: Process, *, is_owner: bool) -> Thread:
     native, top = thread.native or (), (thread.python or (None,))[0]
+    if failure := _native_failure(native):
+        return replace(thread, raised=failure)
     if patterns.has(native[:10], _TAKES_GIL):
         return replace(thread, wants_gil=True)
     if thread.wants_gil and top and (top.module == "threading" or lock_site(thread)):
@@ -80,6 +86,13 @@ def _thread(thread: Thread, process: Process, *, is_owner: bool) -> Thread:
     if is_spinning or (native and patterns.matches(native[0], f"{_INTERPRETER}|sre_*")):
         return replace(thread, state="running", holds_gil=True)
     return _with_reentry(thread, process)
+
+
+def _native_failure(native: tuple[Frame, ...]) -> str | None:
+    """What the thread is raising by itself. A signal handler that aborts may have cut a wait short."""
+    if patterns.has(native, _SIGNAL_FRAME) or patterns.has(native[:2], _BLOCKS):
+        return None
+    return next((name for pattern, name in _FAILURES.items() if patterns.has(native[:6], pattern)), None)
 
 
 def _runs_python(native: tuple[Frame, ...]) -> bool:
@@ -123,7 +136,8 @@ def lock_site(thread: Thread) -> tuple[int, str] | None:
     in_acquire = patterns.has((thread.native or ())[:10], _TAKES_LOCK)
     in_acquire = in_acquire or any(name.startswith(("_thread.lock.", "_thread.RLock.")) for name in thread.operands)
     if line or index or in_acquire:
-        return index, (line["entered"] or line["acquired"]) if line else ""
+        label = (line["entered"] or line["acquired"]) if line else ""
+        return index, "" if label == "self" else label
     return None
 
 
@@ -142,6 +156,11 @@ def _with_reentry(thread: Thread, process: Process) -> Thread:
         # What was interrupted is another method of the same module, which guards its state with the same lock.
         interrupted = range(intruder + 1, min(intruder + 4, len(frames)))
         holding = next((at for at in interrupted if frames[at].file == asking.file and asking.origin != "user"), 0)
+    elif site and intruder is not None:
+        # An RLock that is written in Python has no owner for a moment, in the middle of its own methods.
+        interrupted = range(intruder + 1, min(intruder + 5, len(frames)))
+        in_rlock = patterns.has(frames[intruder + 1 : intruder + 5], "threading.acquire|threading.release", "logging.*")
+        holding = next((at for at in interrupted if in_rlock and frames[at].module == "logging"), 0)
     else:
         holding = 0
     if not holding:

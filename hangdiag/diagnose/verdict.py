@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain, Weight, find_chains
-from hangdiag.diagnose.findings import chain_finding, fold, lead_finding
+from hangdiag.diagnose.findings import chain_finding, fold, lead_finding, with_stack
 from hangdiag.diagnose.progress import Sign, signs_of_progress
 from hangdiag.diagnose.rank_story import is_beside_the_point, retold
 from hangdiag.diagnose.registry import catalogue
@@ -159,11 +159,11 @@ def _with_leads(findings: list[Finding], named: list[_Named], scene: Scene, rule
     ]
     best = named[0].level if named else Level.FALLBACK
     levels.sort(key=lambda pair: pair[0], reverse=True)
-    return [
-        *(lead for level, lead in levels if level > best),
-        *findings,
-        *(lead for level, lead in levels if level <= best),
-    ]
+    before = [lead for level, lead in levels if level > best]
+    only_waits = scene.is_text and findings and findings[0].id == "blocked"
+    if before and only_waits and named[0].chain.last(Kind.COLLECTIVE, Kind.RENDEZVOUS):
+        before[0], findings = with_stack(before[0], findings[0]), findings[1:]
+    return [*before, *findings, *(lead for level, lead in levels if level <= best)]
 
 
 def _verdict(

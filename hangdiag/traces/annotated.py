@@ -11,6 +11,7 @@ _PATH = r"(?P<file>(?:[A-Za-z]:)?[^\s:\"'(]{1,500}\.pyx?|<[^>]{1,100}>)"
 _PYTEST_TITLE = re.compile(r"_{3,200} (?:ERROR at (?:setup|teardown) of )?(\S.{0,300}?) _{3,200}$")
 _PYTEST_PLACE = re.compile(rf"{_PATH}:(?P<line>\d{{1,9}}):(?: in (?P<function>[\w<>]+)| (?P<raised>[A-Z]\w+))?$")
 _DEFINITION = re.compile(r"(?:async )?def (\w+)\(")
+_CALL = re.compile(r"(?:> +)?(?:[\w, ]{1,100} = |return |await )?[\w.]{1,200}\(.*\)")
 _NOT_SOURCE = re.compile(r"\w+ {2,}= |_ _ _")
 
 _NOTEBOOK_HEADER = re.compile(r"(?:[\w.]{1,200} +|╭─+ )Traceback \(most recent call last\)(?: ─+╮)?$")
@@ -22,6 +23,7 @@ _NOTEBOOK_PLACES = tuple(
         rf"│? ?{_PATH}(?::(?P<line>\d{{1,9}}))? in (?P<function>[\w.<>]+)",
     )
 )
+_FOLDED_PLACE = re.compile(r"(?:[A-Za-z]:)?[/\\]\S{1,500}(?: in)?")
 _MARKED_SOURCE = re.compile(r"(?:-{1,6}>|│? ?❱) *(?P<line>\d{1,9}) [ │]*(?P<source>.*)")
 _NUMBERED_SOURCE = re.compile(r"\d{1,9}(?: |$)|\(\.\.\.\)|[│╰]")
 
@@ -85,7 +87,8 @@ class PytestReader(_Redrawn):
     def _add(self, place: re.Match[str]) -> None:
         stack = self.stack or self.begin(self._test)
         self._is_short = self._wants_source = bool(place["function"])
-        source = kept(self._source) if self._source and self._function and not self._is_short else None
+        is_code = self._function or _CALL.fullmatch(self._source or "")  # Its `def` may have been cut off.
+        source = kept(self._source) if self._source and is_code and not self._is_short else None
         function = place["function"] or self._function or "??"
         stack.add(python_frame(function, place["file"], int(place["line"]), source), inner=True)
         if place["raised"]:
@@ -111,8 +114,22 @@ class PytestReader(_Redrawn):
 
 
 class NotebookReader(_Redrawn):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._folded = ""  # The start of a place that rich went on with in the box's next row.
+
+    def _unfolded(self, text: str) -> str:
+        begun, self._folded = self._folded, ""
+        row = text.strip("│ ") if text.startswith("│") else ""
+        if not row or "│" in row or row.startswith("❱"):
+            return text
+        whole = f"{begun} {row}" if begun.endswith(" in") or f"{row} ".startswith("in ") else begun + row
+        if _FOLDED_PLACE.fullmatch(whole):
+            self._folded = whole
+        return f"│ {whole.strip()}" if begun else text
+
     def read(self, line: str) -> bool:
-        text = line.strip()
+        text = self._unfolded(line.strip())
         if _NOTEBOOK_HEADER.match(text):
             self.begin()
         elif text.startswith(CHAIN_MARKS):

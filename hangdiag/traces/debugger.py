@@ -66,7 +66,9 @@ class DebuggerReader(Reader):
     def add_frame(self, number: int, frame: Frame, text: str) -> Stack:
         """Returns the stack that now ends with the frame."""
         run = self._run
-        if run is None or number <= run.last or (number > run.last + 1 and len(run.frames.native) == 1):
+        is_py_bt = text.startswith("Frame ")  # Older releases list only the interpreter's frames, with their numbers.
+        jumps = run and number > run.last + 1 and len(run.frames.native) == 1 and not is_py_bt
+        if run is None or number <= run.last or jumps:
             # A second backtrace with no heading of its own is most often another thread's.
             if run and len(run.frames.native) > 1 and number == 0 and not run.first:
                 self.current = None

@@ -29,6 +29,7 @@ _PROGRESS = (
     rf"last completed (?:NCCL )?work: (?P<completed>-?{_N})",
 )
 _JOINED = (rf"(?P<joined>{_N})/(?P<world_size>{_N}) clients joined",)
+_ERROR_FRAME = (r"frame [\w./-]{0,100}#\d{1,7}: c10d::",)  # Of a C++ error, whose message may have been cut off.
 CLUES = (
     _Clue("collective-timeout", "collective operation timeout", _WORK),
     _Clue(
@@ -93,6 +94,9 @@ CLUES = (
             rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
         ),
     ),
+    _Clue("collective-timeout", "WorkNCCL::checkTimeout", _ERROR_FRAME),
+    _Clue("rendezvous-error", "::broadcastUniqueNCCLID", _ERROR_FRAME),
+    _Clue("rendezvous-error", "TCPStore::doWait", _ERROR_FRAME),
     _Clue("dataloader-timeout", "DataLoader timed out after", (rf"after (?P<seconds>{_N})",)),
     _Clue("loop-blocked", "heartbeat blocked for more than", (rf"more than (?P<seconds>{_N})",)),
 )

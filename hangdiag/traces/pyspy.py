@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from hangdiag.model import Frame, ProcessId, Thread
+from hangdiag.traces.bare_names import restore_packages
 from hangdiag.traces.dumps import Dump, Stack
 from hangdiag.traces.frames import native_frame, python_frame
 from hangdiag.traces.reader import Reader, Stream, indent
@@ -137,6 +138,12 @@ class PySpyReader(Reader):
 
     def pause(self) -> None:
         self._stack = self._locals_indent = None
+
+    def finish(self) -> None:
+        super().finish()
+        for dump in self.stream.dumps:
+            if dump.tool == "py-spy":
+                restore_packages(dump)
 
     def _start_process(self, process: re.Match[str]) -> None:
         self._stack = None

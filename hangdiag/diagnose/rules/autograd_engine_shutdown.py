@@ -1,5 +1,5 @@
 from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
+from hangdiag.diagnose.chains import Chain, Link
 from hangdiag.diagnose.rule import Level, Match, rule
 
 _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
@@ -23,7 +23,7 @@ _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
     links=["https://github.com/pytorch/pytorch/pull/21438", "https://github.com/pytorch/pytorch/pull/53170"],
 )
 def autograd_engine_shutdown(chain: Chain) -> Match | None:
-    link = next((link for link in chain.links if patterns.has(link.thread.native, _STOPPING)), None)
+    link = next((link for link in chain.links if _is_stopping(link)), None)
     if link is None:
         return None
     workers = [each for each in link.process.threads if patterns.has(each.native, "*Engine::thread_main")]
@@ -48,3 +48,10 @@ def autograd_engine_shutdown(chain: Chain) -> Match | None:
         evidence=[f"The worker is in {stack}." for stack in stacks[:2] if stack],
         ends_at=link,
     )
+
+
+def _is_stopping(link: Link) -> bool:
+    """A dump may be cut before the engine's own frame. Destroying a queue's condition waits for the workers on it."""
+    native = link.thread.native
+    in_queue = link.scene.is_text and patterns.has(native, "*pthread_cond_destroy*", "torch::autograd::*::~ReadyQueue")
+    return in_queue or patterns.has(native, _STOPPING)

@@ -5,7 +5,7 @@ from hangdiag.diagnose.scene import is_busy
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
 from hangdiag.model import Kind
 
-_JOINS_AT_EXIT = "threading._shutdown|concurrent.futures.thread._python_exit"
+_JOINS_AT_EXIT = "threading._shutdown|threading._exitfunc|concurrent.futures.thread._python_exit"
 
 
 @rule(

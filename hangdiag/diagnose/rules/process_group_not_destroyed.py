@@ -69,6 +69,8 @@ def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Mat
     link, job, call = waiter.link, waiter.job, waiter.call
     explicit = bool(link.thread.python) and not chain.scene.at_exit(link.thread)
     when = f"in the teardown at {link.where}" if explicit else "at exit, in the process group's teardown"
+    if chain.scene.is_text and not explicit and not chain.scene.at_exit(link.thread):
+        when = "in the process group's teardown"
     name = job.name([link.process])
     if found := latecomer(chain):
         rest = f"; {job.name([found[1].process])} {found[1].doing} at {found[1].where} instead"

@@ -10,7 +10,7 @@ from hangdiag.model import Kind
 
 def from_logs(scene: Scene) -> Match | None:
     if not (found := messages(scene, "rendezvous-timeout")):
-        return None
+        return _from_error_frames(scene)
     values = {name: value for message in reversed(found) for name, value in message.values.items()}
     who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a process"
     if missing := ranks_in(found, "missing"):
@@ -22,6 +22,14 @@ def from_logs(scene: Scene) -> Match | None:
     )
     goal = f"the store at {values['address']}" if "address" in values else "the other ranks to join"
     return Match(summary=f"{who} timed out waiting for {goal}{joined}.", blame=None, evidence=quoted(found))
+
+
+def _from_error_frames(scene: Scene) -> Match | None:
+    if scene.threads or not (found := messages(scene, "rendezvous-error")):
+        return None
+    who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a rank"
+    summary = f"{who} failed while waiting for other ranks to set up the group. The text does not say if it timed out."
+    return Match(summary=summary, blame=None, evidence=quoted(found), level=Level.FALLBACK)
 
 
 @rule(

@@ -28,7 +28,8 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
         return join
     if wait.kind in _VAGUE and wait.key is None and (site := lock_site(thread)):
         facts: dict[str, Scalar] = {"label": site[1] or None, "lock": _lock_kind(thread)}
-        return replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
+        wait = replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
+        return _with_log_handler(scene, thread, wait, site[0])
     line = (thread.python[0].source or "") if thread.python and wait.kind is Kind.UNKNOWN else ""
     if _RECEIVES.search(line):
         return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
@@ -50,6 +51,19 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
             facts = {"queued": starved and is_worker, "pool_size": size}
             return replace(wait, releasers=busy, basis=Basis.INFERRED, facts=wait.facts | facts)
     return wait
+
+
+def _with_log_handler(scene: Scene, thread: Thread, wait: Wait, asking: int) -> Wait:
+    """A handler's lock is held while it emits, so the one other thread that is doing so most likely has it."""
+    if not patterns.has((thread.python or ())[asking : asking + 1], "logging.handle"):
+        return wait
+    holders = tuple(each for each in scene.once(_emitting, scene.process_of(thread)) if each != thread.id)
+    wait = replace(wait, what="a log handler's lock")
+    return replace(wait, releasers=holders, basis=Basis.INFERRED) if len(holders) == 1 else wait
+
+
+def _emitting(scene: Scene, process: Process) -> tuple[str, ...]:
+    return tuple(each.id for each in process.threads if patterns.has(each.python, "emit", "logging.handle"))[:3]
 
 
 def _join(scene: Scene, thread: Thread, candidates: tuple[str, ...]) -> Wait | None:
