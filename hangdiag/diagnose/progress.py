@@ -34,7 +34,7 @@ def signs_of_progress(situation: Situation) -> list[Sign]:
     for id in situation.reached:
         thread, wait = scene.threads[id], situation.waits.get(id)
         if is_moving(thread) and _counts(situation, thread, wait):
-            signs[id] = Sign(thread, id in situation.firmly_reached and not _may_be_circling(thread))
+            signs[id] = Sign(thread, id in situation.firmly_reached and not _may_be_circling(thread, wait))
         if wait and wait.could_also != () and wait.kind not in (Kind.DEVICE, Kind.STOPPED):
             helping |= {scene.process_of(thread).id, *(wait.could_also or ())}
     # Where the releaser is uncertain, real work nearby may be what ends the wait.
@@ -79,12 +79,14 @@ def _is_heartbeat(situation: Situation, thread: Thread, wait: Wait | None) -> bo
     return background and ticks and not may_wake_others(thread)
 
 
-def _may_be_circling(thread: Thread) -> bool:
+def _may_be_circling(thread: Thread, wait: Wait | None) -> bool:
     activity, loop = thread.activity, loop_frame(thread)
     if activity is None or activity.change == "released":
         return False
     if activity.change == "computing" and activity.same_instruction:
         return True
+    if activity.change == "values" and wait and wait.kind is not Kind.TIMER and loop is None:
+        return True  # It only retries its wait; the values may be another thread's doing.
     if loop is None or loop.loop == "clocked":
         return False
     return loop.loop != "for" or activity.change == "computing"

@@ -199,6 +199,7 @@ CASES = [
         "event-loop-blocked",
         says="load_model died of a KeyError",
     ),
+    Case("mechanisms/task_beside_sampler", "asyncio-stuck-await", "main", "sample"),
     Case("event_loop_blocked", "event-loop-blocked", "get_setting", "send_pings", verdict="stuck"),
     Case(
         "gloo_collective_mismatch",
@@ -251,7 +252,14 @@ CASES = [
 ]
 
 # These need several ranks, a log or a deadline: see tests/distributed and test_healthy_jobs.py.
-WON_ELSEWHERE = {"rank-missing", "send-recv-cycle", "collective-timeout", "still-computing"}
+WON_ELSEWHERE = {
+    "rank-missing",
+    "send-recv-cycle",
+    "collective-timeout",
+    "actor-call-cycle",
+    "unschedulable-work",
+    "still-computing",
+}
 
 
 def interpreter_for(needs):
@@ -285,8 +293,12 @@ def test_every_id_has_a_hang_and_a_near_miss():
     ids = {rule.id for rule in catalogue()}
 
     assert ids - {case.cause for case in CASES} == WON_ELSEWHERE
-    # Everything is a near miss of the fallback.
-    assert ids - {id for case in CASES for id in case.near_miss_of.split()} == {"blocked"}
+    # Everything is a near miss of the fallback. Ray's ids have theirs in tests/distributed/test_ray.py.
+    assert ids - {id for case in CASES for id in case.near_miss_of.split()} == {
+        "blocked",
+        "actor-call-cycle",
+        "unschedulable-work",
+    }
 
 
 def test_threads_that_want_the_gil_behind_a_metal_wait_are_victims(diagnose_live):

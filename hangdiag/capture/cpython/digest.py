@@ -59,11 +59,27 @@ class Digester:
             backtracking=bool(stack) and self._matching(stack[0]),
         )
 
+    def digest_task(self, stack: Sequence[RawFrame], awaits: int) -> Digest:
+        """Nothing says whether a task has run. Unless it wakes by itself, only what it alone can change counts."""
+        digest = self.digest(stack)
+        if not awaits or (stack and stack[0].code.name == "sleep"):
+            return digest
+        own = (self._scalar(slot) for frame in stack[:MAX_FRAMES] for slot in frame.slots[: len(frame.code.variables)])
+        return digest._replace(values=hash((awaits, digest.instruction, *own)))
+
+    def _scalar(self, address: int) -> object:
+        try:
+            return repr(self._heap.scalar(address))
+        except ReadError:
+            return None
+
     def _frame(self, frame: RawFrame, *, deep: bool) -> int:
         try:
             values = [*self._frames.variables(frame).values(), *filter(None, frame.live)]
             module = self._heap.namespace(frame.globals) if deep else {}
-            names = self._names(frame.code, module, values) if deep else ()
+            names: Sequence[str] = frame.code.names if deep else ()
+            if deep and self._describe(frame).loop:
+                names = self._names(frame.code, module, values)
         except ReadError:
             return 0
         values += [module[name] for name in names if name in module]

@@ -108,7 +108,7 @@ class Reader:
         for task in tasks:
             threads.append(self._task(process, task, locks))
             stacks[threads[-1].id] = task.frames
-            digests[threads[-1].id] = self._digester.digest(task.frames)
+            digests[threads[-1].id] = self._digester.digest_task(task.frames, task.awaits)
         process = replace(
             process,
             threads=tuple(self._with_reach(threads, stacks)),
