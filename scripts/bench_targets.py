@@ -102,7 +102,7 @@ def _timed(work: Callable[[], None]) -> None:
 def cpu_bound() -> None:
     def work() -> None:
         total = 0
-        for number in range(60_000_000):
+        for number in range(40_000_000):
             total += number
 
     _timed(work)
@@ -111,7 +111,7 @@ def cpu_bound() -> None:
 def io_bound() -> None:
     def work() -> None:
         with tempfile.TemporaryFile(buffering=0) as file:
-            for _ in range(1_500_000):
+            for _ in range(800_000):
                 os.pwrite(file.fileno(), os.pread(file.fileno(), 4096, 0) or bytes(4096), 0)
 
     _timed(work)

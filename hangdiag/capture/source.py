@@ -16,6 +16,7 @@ from hangdiag.traces.redact import mask_text
 MAX_FILE_BYTES = 4 << 20
 MAX_SOURCE_LINE = 200
 _CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
+_LOCK_METHODS = ("acquire", "release")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _Loop = Literal["for", "while", "clocked", "endless"]
 _commands: dict[str, list[str]] = {}
@@ -26,10 +27,11 @@ class Use(NamedTuple):
 
     expression: ast.expr
     line: int
+    label: str
 
-    @property
-    def label(self) -> str:
-        return mask_text(ast.unparse(self.expression).replace("'", '"'))[:60]
+
+def _use(expression: ast.expr, line: int) -> Use:
+    return Use(expression, line, mask_text(ast.unparse(expression).replace("'", '"'))[:60])
 
 
 class Scope(NamedTuple):
@@ -71,7 +73,7 @@ def scope_at(path: str, line: int) -> Scope:
     nodes = _own_nodes(function)
     around = [node for node in nodes if isinstance(node, ast.stmt) and _spans(node, line)]
     entered = [
-        Use(item.context_expr, item.context_expr.lineno)
+        _use(item.context_expr, item.context_expr.lineno)
         for node in around
         if isinstance(node, ast.With | ast.AsyncWith)
         for item in node.items
@@ -79,13 +81,13 @@ def scope_at(path: str, line: int) -> Scope:
     latest: dict[str, Use | None] = {}
     acquiring = None
     for node in nodes:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.lineno <= line:
-            use = Use(node.func.value, node.lineno)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOCK_METHODS:
+            use = _use(node.func.value, node.lineno)
             if node.func.attr == "acquire" and _spans(node, line):
                 if acquiring:
                     latest[acquiring.label] = acquiring
                 acquiring = use
-            elif node.func.attr in ("acquire", "release") and node.lineno < line:
+            elif node.lineno < line:
                 latest[use.label] = use if node.func.attr == "acquire" else None
     acquired = tuple(use for use in latest.values() if use)
     released = frozenset(label for label, use in latest.items() if not use)

@@ -1,3 +1,4 @@
+import gc
 import sys
 from typing import Any
 
@@ -41,6 +42,8 @@ def attach(
       hangdiag attach --watch --stall 5m 4100
       hangdiag attach --ray auto
     """
+    if not watch:
+        gc.disable()  # One look makes many objects and next to no cycles, and then we exit.
     from hangdiag.report.stored import encode
     from hangdiag.watch.attach import BadTarget, diagnose_running
 

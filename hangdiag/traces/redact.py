@@ -54,6 +54,8 @@ _SHORT_PASSWORD = re.compile(
     r"(\b(?:(?:mysql\w*|mariadb|sshpass|login)\b[^|;&\n]{0,200}? -p ?|redis-cli\b.{0,200}? -a ))\S+"
 )
 
+_PLAIN_NAME = re.compile(r"[\w-]{0,60}(?: \(\w{1,60}\))?")
+
 
 def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """Only the variables that say which rank a process is, or that bear on a hang."""
@@ -75,6 +77,8 @@ def mask_arguments(argv: Iterable[str]) -> tuple[str, ...]:
 
 def mask_text(text: str) -> str:
     """Mask what looks like a credential in a source line, a URL, a shell command or a log line."""
+    if _PLAIN_NAME.fullmatch(text):  # Most calls are for the names of threads.
+        return _KNOWN_TOKEN.sub(MASK, text)
     text = _URL.sub(_mask_url, text)
     text = _KNOWN_TOKEN.sub(MASK, text)
     for pattern in (_HEADER, _USER_OPTION, _SHORT_PASSWORD):

@@ -166,7 +166,8 @@ class Monitor:
             history=tuple(self._history()),
             gaps=tuple(look.gaps),
         )
-        self._assessment = assess(snapshot)
+        if cpu_s or trigger != "attach" or not thorough:  # Otherwise nothing has run, and this is the last look.
+            self._assessment = assess(snapshot)
         progress_before = self._progress_at
         if self._assessment.quiet_s is not None and not self._pattern:
             self._note_progress(look.at - self._assessment.quiet_s)

@@ -140,7 +140,7 @@ class LockReader:
                 uses += self._held_in(frame, index, ident)
         with suppress(ReadError):
             # Condition.wait() lets go of the lock that its callers took.
-            for frame in stack[:3]:
+            for frame in stack[:3] if uses else ():
                 if frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES):
                     for lock in self._locks_among([self._self(frame)]):
                         uses = [use for use in uses if use.key != self._key(lock)]
@@ -225,6 +225,10 @@ class LockReader:
         if heap.minor >= 13 and not syscall.shared:
             # A PyMutex's waiter sleeps on a semaphore of its own, which follows the mutex's address in a wait_entry.
             words.add(heap.memory.word(syscall.address - 8))
+        if frame.code.name.endswith("wait") and frame.code.file.endswith("/threading.py"):
+            # Condition.wait() sleeps on a private lock, unless it has been notified and is taking its RLock back.
+            own = self._as_lock(self._self(frame))
+            return own if own and own.word in words else None
         for lock in self._locks_among((*frame.operands, *frame.live)):
             if found := self._match(lock, words):
                 return found

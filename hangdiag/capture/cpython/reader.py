@@ -130,7 +130,13 @@ class Reader:
         looping = not _is_parked(thread)
         uses = self._lock_uses(state.frames, state.ident, thread.syscall, locks)
         operands: tuple[str, ...] = ()
-        if state.frames and (thread.state == "running" or not (looping or any(use.role == "wants" for use in uses))):
+        unexplained = (
+            not looping
+            and all(use.role == "holds" for use in uses)
+            and bool(state.frames)
+            and not _is_stdlib(state.frames[0].code)
+        )
+        if state.frames and (thread.state == "running" or unexplained):
             operands = self._operands(state.frames[0])
         stack = self._stack(state.frames, loops=looping, handlers=bool(thread.is_main and uses))
         return replace(thread, python=stack, locks=uses, operands=operands)
@@ -195,6 +201,9 @@ class Reader:
         frames: list[Frame] = []
         for raw in stack:
             frame = self._frame(raw, loops=loops)
+            if frame.module == "multiprocessing.popen_fork" and frame.name == "_launch" and frames:
+                # From here out the frames are copies of the parent's, whose objects mean nothing in a worker.
+                return (*frames, *(self._frame(each, loops=False) for each in stack[len(frames) :]))
             values, refs = self._state.locals_of(raw, frame.module)
             if handlers and len(frames) < 12:
                 values = values | self._state.signal_of(raw)

@@ -89,7 +89,7 @@ def _says_more(scene: Scene, thread: Thread) -> bool:
 
 
 def _is_wrapped(entry: Entry, lock_kind: str, function: str) -> bool:
-    if entry.kind is Kind.SEMAPHORE:
+    if entry.kind is Kind.SEMAPHORE or lock_kind == "rlock":
         return False
     on_queue = entry.kind in (Kind.QUEUE_SPACE, Kind.IMPORT_LOCK) and lock_kind in ("process-semaphore", "lock")
     return function in _BUILT_ON_A_LOCK or on_queue

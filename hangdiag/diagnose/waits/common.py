@@ -37,7 +37,8 @@ def calling_line(thread: Thread) -> str:
 
 def receiver(thread: Thread, methods: str) -> str | None:
     """What the program calls the object that it waits on: `jobs` in `jobs.get()`."""
-    line = calling_line(thread)[:200]
+    if not (line := calling_line(thread)[:200]):
+        return None
     match = re.search(rf"([A-Za-z_][\w.]*(?:\[[^\]]*\])?(?:\(\))?)\.(?:{methods})\b", line)
     return match[1] if match else None
 
