@@ -5,6 +5,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +24,11 @@ _SHORTEST_GAP_S, _LONGEST_GAP_S = 0.2, 5.0
 _COST_WHILE_PROGRESSING, _COST_WHILE_QUIET = 0.003, 0.1  # The share of a core that full looks may take.
 _LONGEST_WITHOUT_LOOK_S = 120.0
 _TIMELINE_POINTS = 240
+
+
+class _Stall(NamedTuple):
+    certain: bool
+    overdue: bool
 
 
 class Monitor:
@@ -48,7 +54,7 @@ class Monitor:
         self._look_cost_s = 0.0
         self._assessment = Assessment()
         self._certain_since: float | None = None
-        self._announced: set[bool] = set()  # Whether each stall announced since the last progress was certain.
+        self._announced: set[_Stall] = set()  # Since the last progress.
         self._native_look_after_s = stall_s
         self._native_call_since: float | None = None
 
@@ -120,7 +126,7 @@ class Monitor:
     def _gap_s(self) -> float:
         now = time.monotonic()
         gap_s = min(max(self._stall_s / _LOOKS_PER_STALL, _SHORTEST_GAP_S), _LONGEST_GAP_S)
-        if self._assessment.would_be_stuck and True not in self._announced:
+        if self._assessment.would_be_stuck and not any(stall.certain for stall in self._announced):
             gap_s = min(gap_s, CERTAIN_AFTER_S / 2 + 0.1)
         elif self._announced:
             gap_s = min(2 * gap_s, 2 * _LONGEST_GAP_S)
@@ -213,9 +219,10 @@ class Monitor:
             return False
         if self._ends_soon(quiet_s):
             return False
-        certain = assessment.would_be_stuck and assessment.is_settled
-        is_news = certain not in self._announced and True not in self._announced
-        self._announced.add(certain)
+        # An early call may be withdrawn once native stacks are in, so the full stall is announced all the same.
+        stall = _Stall(certain=assessment.would_be_stuck and assessment.is_settled, overdue=quiet_s >= self._stall_s)
+        is_news = self._announced.isdisjoint({stall, _Stall(certain=True, overdue=True)})
+        self._announced.add(stall)
         return is_news
 
     def _ends_soon(self, quiet_s: float) -> bool:

@@ -321,3 +321,18 @@ def test_threads_that_want_the_gil_behind_a_metal_wait_are_victims(diagnose_live
     assert [(each["who"], each["doing"]) for each in outcome.cause["victims"]] == [
         ("report_progress", "waits for the GIL")
     ]
+
+
+def test_a_wait_that_only_looked_like_a_certain_deadlock_is_still_reported_at_the_stall(diagnose_live):
+    need_program("gcc")
+    program = f"""
+        import subprocess, sys, time
+
+        for _ in range(15):
+            time.sleep(0.1)
+        subprocess.run([sys.executable, {str(PROGRAMS / "metal_wait_standin.py")!r}])
+    """
+
+    outcome = diagnose_live(program, stall=8)
+
+    assert (outcome.cause["id"], outcome.report["trigger"]) == ("metal-wait-until-completed", "stall")
