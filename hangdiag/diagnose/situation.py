@@ -7,10 +7,8 @@ from hangdiag.diagnose.scene import Scene, user_frame
 from hangdiag.diagnose.text_facts import with_inferred_facts
 from hangdiag.diagnose.waits import find_waits
 from hangdiag.model import Basis, Kind, Process, Snapshot, Thread, ThreadId
+from hangdiag.model.stacks import INTERRUPTING_VERBS
 
-_INTERRUPTING_VERBS = frozenset(
-    ("kill", "killpg", "terminate", "send_signal", "pthread_kill", "raise_signal", "interrupt_main", "_exit", "abort")
-)
 _TIMER_SIGNALS = frozenset(("SIGALRM",))
 _REQUEST_SIGNALS = frozenset(("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGIO", "SIGPOLL", "SIGCHLD"))
 _AWAITS_A_REQUEST = (Kind.EVENT, Kind.CONDITION, Kind.QUEUE_ITEM, Kind.SEMAPHORE, Kind.FUTURE, Kind.TASK, Kind.UNKNOWN)
@@ -78,7 +76,7 @@ class Situation:
         """A library's message loop may name `kill` too, but it acts only when it is told to."""
         wait = self.waits.get(thread.id)
         acts_by_itself = wait is None or wait.timed or user_frame(thread) is not None
-        return acts_by_itself and not _INTERRUPTING_VERBS.isdisjoint(thread.verbs)
+        return acts_by_itself and not INTERRUPTING_VERBS.isdisjoint(thread.verbs)
 
     def _signalled_main(self, process: Process) -> Thread | None:
         """The main thread, if one of the process's signal handlers may be what it is waiting for."""
