@@ -15,7 +15,7 @@ from hangdiag.capture.memory import Memory, ReadError, file_mappings
 from hangdiag.capture.permissions import denied_gap
 from hangdiag.capture.procfs.system import STACK_START, own_ids
 from hangdiag.capture.procfs.text import read_stat, read_text
-from hangdiag.model import Gap, Process, ThreadId
+from hangdiag.model import Audit, Gap, Process, ThreadId
 
 PY_SPY_DEADLINE_S = 5.0
 # Libraries that keep threads, or that wait by spinning.
@@ -75,6 +75,13 @@ class Interpreters:
             target = self._target(memory, [tid])
             return target and Reader(memory, target).digest(tid)
         return None
+
+    def audit(self, process: Process, audit: Audit) -> Audit:
+        """The audit as it is, where the interpreter cannot be read: it then rules nothing out."""
+        with suppress(OSError, ReadError, UnknownLayout), Memory(process.pid or 0) as memory:
+            if target := self._target(memory, [thread.tid for thread in process.threads if thread.tid]):
+                return Reader(memory, target).audit(process, audit)
+        return audit
 
     def _target(self, memory: Memory, tids: Collection[int]) -> Target | None:
         pid = memory.pid

@@ -59,6 +59,12 @@ class Memory:
         return data.partition(b"\0")[0].decode(errors="replace")
 
 
+def writable_ranges(pid: int) -> list[range]:
+    with open(f"/proc/{pid}/maps", errors="replace") as lines:
+        spans = [words[0].split("-") for words in map(str.split, lines) if words[1].startswith("rw")]
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
 def file_mappings(pid: int) -> list[Mapping]:
     with open(f"/proc/{pid}/maps", errors="replace") as lines:
         rows = [line.split(None, 5) for line in lines if "/" in line]

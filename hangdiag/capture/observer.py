@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,10 +15,12 @@ from hangdiag.capture import privileged
 from hangdiag.capture.cpython.digest import Digest
 from hangdiag.capture.interpreters import Interpreters, with_libraries, with_py_spy_stacks
 from hangdiag.capture.outsiders import with_outsiders
+from hangdiag.capture.procfs.audit import checked_audit
 from hangdiag.capture.procfs.system import ProcfsSystem
 from hangdiag.capture.ranks import Ranks
 from hangdiag.capture.system import HOST, Counters, System, process_id, thread_id
-from hangdiag.model import Gap, Process, Thread, ThreadId
+from hangdiag.model import Gap, Process, ProcessId, Thread, ThreadId
+from hangdiag.model.audit import with_assumed_audits
 
 PROCESS_DEADLINE_S = 10.0
 
@@ -79,6 +81,24 @@ class Observer:
             {thread_id(pid, tid): each for pid, reading in readings.items() for tid, each in reading.counters.items()},
             {thread: digest for reading in readings.values() for thread, digest in reading.digests.items()},
         )
+
+    def audited(self, processes: Sequence[Process]) -> list[Process]:
+        """Check the processes of a thorough look for whatever could yet end their deadlock."""
+        if not self._procfs:
+            return list(processes)
+        tree, found = [process_id(pid) for pid in self._tree()], dict[ProcessId, Process]()
+
+        def audit_all() -> None:
+            for process in with_assumed_audits(processes):
+                audit = checked_audit(process, self._interpreters.audit)
+                if audit and process.pid == self.root_pid:
+                    below = {each.id for each in processes if each.parent in tree}
+                    orphans = [id for id in tree[1:] if id not in below]
+                    audit = replace(audit, children=(*audit.children, *orphans))
+                found[process.id] = replace(process, audit=audit)
+
+        _run_until(audit_all, PROCESS_DEADLINE_S)
+        return [found.get(process.id, process) for process in processes]
 
     def counters(self, pid: int, tid: int) -> Counters | None:
         return self._procfs.thread_counters(pid, tid) if self._procfs else self._system.counters(pid).get(tid)

@@ -8,15 +8,13 @@ from hangdiag.model import Basis, ProcessId, ThreadId, Wait
 Edges = Callable[[ThreadId], Sequence[ThreadId]]
 
 
-def able_to_proceed(
-    processes: Mapping[ThreadId, ProcessId], waits: Mapping[ThreadId, Wait], awake: Collection[ThreadId] = ()
-) -> set[ThreadId]:
-    """Every thread that something could yet wake. Whatever is unknown counts as able. The rest are stuck."""
+def able_to_proceed(processes: Mapping[ThreadId, ProcessId], waits: Mapping[ThreadId, Wait]) -> set[ThreadId]:
+    """Every thread that something could yet wake. Whatever is unknown counts as able."""
     waiting_on: dict[ThreadId, list[ThreadId]] = defaultdict(list)
     helped_by: dict[ProcessId, list[ThreadId]] = defaultdict(list)
     missing: dict[ThreadId, int] = {}
     known = set(processes.values())
-    pending = list(awake)
+    pending = []
     for thread in processes:
         wait = waits.get(thread)
         if wait is None or wait.timed or wait.could_also is None or not known.issuperset(wait.could_also):
@@ -40,6 +38,42 @@ def able_to_proceed(
             if missing[waiter] == 0:
                 pending.append(waiter)
     return able
+
+
+def closed_set(waits: Mapping[ThreadId, Wait]) -> set[ThreadId]:
+    """The largest set of these waits that cannot end unless one of its own members goes on."""
+    waiters = _waiters(waits)
+    spare = {id: len(set(wait.releasers or ())) if wait.needs == "all" else 1 for id, wait in waits.items()}
+    free = [id for id in waiters if id not in waits] + [id for id, wait in waits.items() if not wait.releasers]
+    for thread in free:
+        for waiter in waiters.get(thread, ()):
+            spare[waiter] -= 1
+            if spare[waiter] == 0:
+                free.append(waiter)
+    return waits.keys() - free
+
+
+def held_up_by(roots: Iterable[ThreadId], waits: Mapping[ThreadId, Wait], *, wholly: bool) -> set[ThreadId]:
+    """The roots, and those who wait for them. `wholly`: only those who wait for nobody else."""
+    waiters = _waiters(waits)
+    left = {id: len(set(wait.releasers or ())) if wholly and wait.needs == "any" else 1 for id, wait in waits.items()}
+    found = set(roots)
+    pending = list(found)
+    for thread in pending:
+        for waiter in waiters.get(thread, ()):
+            left[waiter] -= 1
+            if left[waiter] == 0 and waiter not in found:
+                found.add(waiter)
+                pending.append(waiter)
+    return found
+
+
+def _waiters(waits: Mapping[ThreadId, Wait]) -> dict[ThreadId, list[ThreadId]]:
+    waiters = defaultdict(list)
+    for waiter, wait in waits.items():
+        for releaser in set(wait.releasers or ()):
+            waiters[releaser].append(waiter)
+    return waiters
 
 
 def firm_edges(waits: Mapping[ThreadId, Wait]) -> Edges:

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from hangdiag.diagnose.proof import Proof, prove
 from hangdiag.diagnose.scene import Scene, is_busy, is_moving, loop_frame, may_wake_others
 from hangdiag.diagnose.situation import Situation
 from hangdiag.model import Kind, Snapshot, Thread, ThreadId, Wait
+from hangdiag.model.audit import with_assumed_audits
 
 _IO_KINDS = (Kind.SOCKET, Kind.PIPE_DATA, Kind.PIPE_SPACE, Kind.FUTURE, Kind.ACCEPT)
 
@@ -23,9 +27,8 @@ class Assessment(NamedTuple):
     is_convincing: bool = False
     only_native_calls: bool = False  # All that moves is CPU time inside single native calls.
     ends_in_s: float | None = None  # When the first sleep or timeout on the chain is over.
-    would_be_stuck: bool = False
+    proof: Proof = Proof()  # As it would be if an audit found nothing.
     is_settled: bool = False  # Every thread on the chain was seen twice in the same state.
-    nothing_can_wake: bool = False  # No thread of the whole tree has a timeout or anything outside to wake it.
 
 
 def signs_of_progress(situation: Situation) -> list[Sign]:
@@ -93,7 +96,7 @@ def _may_be_circling(thread: Thread, wait: Wait | None) -> bool:
 
 
 def assess(snapshot: Snapshot) -> Assessment:
-    situation = Situation(snapshot)
+    situation = Situation(replace(snapshot, processes=tuple(with_assumed_audits(snapshot.processes))))
     scene = situation.scene
     signs = signs_of_progress(situation)
     activities = [(sign, sign.thread.activity) for sign in signs if sign.thread.activity]
@@ -102,7 +105,6 @@ def assess(snapshot: Snapshot) -> Assessment:
     )
     on_chain = [scene.threads[id] for id in situation.reached]
     quiet_s = 0.0 if any(_awaits_the_user(scene, situation.waits.get(each.id)) for each in on_chain) else None
-    untimed = all(each.wants_gil or not (each.syscall and each.syscall.timed) for each in scene.threads.values())
     return Assessment(
         quiet_s=latest[1].quiet_s if latest and quiet_s is None else quiet_s,
         witness=latest[0].thread.id if latest and latest[0].thread.tid and not latest[1].quiet_s else None,
@@ -111,9 +113,8 @@ def assess(snapshot: Snapshot) -> Assessment:
         and all(each.change == "computing" for _, each in activities)
         and any(each.same_instruction or not sign.thread.python for sign, each in activities),
         ends_in_s=min(_times_left(situation), default=None),
-        would_be_stuck=situation.would_be_stuck,
+        proof=prove(situation),
         is_settled=all(each.activity and each.activity.quiet_s > 0 for each in on_chain),
-        nothing_can_wake=situation.would_be_stuck and untimed and not situation.able,
     )
 
 

@@ -35,7 +35,6 @@ class Match:
     ranks: Sequence[RankRow] = ()
     level: Level | None = None  # If not the rule's own.
     wraps: bool = False  # It keeps its id, but takes the summary and the fix of a rule that names the root's symptom.
-    proves_stuck: bool = False  # The rule knows that this never ends, although the graph cannot prove it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,6 +8,7 @@ from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain, Weight, find_chains
 from hangdiag.diagnose.findings import chain_finding, fold, lead_finding, with_stack
 from hangdiag.diagnose.progress import Sign, signs_of_progress
+from hangdiag.diagnose.proof import Proof, is_proved_by_dump, prove
 from hangdiag.diagnose.rank_story import is_beside_the_point, retold
 from hangdiag.diagnose.registry import catalogue
 from hangdiag.diagnose.rule import Level, Match, Rule
@@ -15,10 +16,11 @@ from hangdiag.diagnose.scene import Scene, is_moving
 from hangdiag.diagnose.signatures import Signature
 from hangdiag.diagnose.situation import Situation
 from hangdiag.diagnose.text_notes import text_notes
-from hangdiag.model import Basis, Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
+from hangdiag.model import Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
+MAX_VETOES = 20
 _RECENT_S = 2.5  # At a deadline, older progress may be from before the hang began.
 
 
@@ -38,16 +40,17 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     situation, rules, notes = Situation(snapshot), catalogue(signatures), list[str]()
     scene = situation.scene
     by_output = snapshot.progress_pattern is not None and snapshot.trigger == "stall"
-    signs = [] if situation.is_stuck or by_output else signs_of_progress(situation)
+    proof = prove(situation)
+    signs = [] if proof.holds or by_output else signs_of_progress(situation)
     chains = find_chains(situation)
     # At a deadline something is wrong for sure, so what only may be progress does not excuse the job.
     excused = any(snapshot.trigger != "timeout" or (sign.convincing and _is_recent(sign)) for sign in signs)
+    verdict = "progressing" if excused else _verdict(scene, proof, chains, signs)
     if excused:
         chains = [chain for chain in chains if _is_broken_regardless(chain)]
     named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], scene)
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
     findings = _with_leads(findings, named, scene, rules)
-    verdict = _verdict(situation, named, findings, signs, excused)
     if scene.is_text:
         notes += text_notes(scene, verdict)
     working = [sign.thread.id for sign in signs] if verdict == "progressing" else []
@@ -63,6 +66,7 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
             situation, (id for id in scene.threads if id not in shown and (findings or id not in situation.reached))
         ),
         notes=tuple(dict.fromkeys(notes)),
+        vetoes=proof.vetoes[:MAX_VETOES],
         waits=tuple(situation.waits.values()),
         snapshot=snapshot,
     )
@@ -166,30 +170,19 @@ def _with_leads(findings: list[Finding], named: list[_Named], scene: Scene, rule
     return [*before, *findings, *(lead for level, lead in levels if level <= best)]
 
 
-def _verdict(
-    situation: Situation, named: list[_Named], findings: list[Finding], signs: list[Sign], excused: bool
-) -> Verdict:
-    cause = named[0] if named else None
-    if excused:
-        return "progressing"
-    if not findings:
-        return "progressing" if signs else "unknown"
-    if situation.scene.is_text:
-        return "stuck" if cause and (cause.match.proves_stuck or _is_proven_cycle(cause.chain)) else "suspect"
-    if situation.is_stuck or (cause and cause.match.proves_stuck and not signs):
+def _verdict(scene: Scene, proof: Proof, chains: Sequence[Chain], signs: Sequence[Sign]) -> Verdict:
+    """From the graph alone, so that no rule can change what happens to a job."""
+    if proof.holds or (scene.is_text and is_proved_by_dump(chains)):
         return "stuck"
-    circling = bool(
-        cause and cause.level <= Level.SYMPTOM and any(is_moving(link.thread) for link in cause.chain.links)
-    )
-    return "progressing" if signs and circling else "suspect"
-
-
-def _is_proven_cycle(chain: Chain) -> bool:
-    """From text. A lock that is reached through an object may belong to another object further out."""
-    waits = [link.wait for link in chain.cycle if link.wait]
-    labels = [str(wait.facts.get("label") or "") if wait.kind is Kind.LOCK else "" for wait in waits]
-    certain = all(wait.basis is Basis.OBSERVED for wait in waits) or all(map(str.isidentifier, labels))
-    return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
+    chains = [chain for chain in chains if chain.from_goal or chain.cycle]
+    if scene.is_text:
+        waits = any(not link.is_idle for chain in chains for link in chain.links)
+        return "suspect" if waits or any(message.kind != "crash" for message in scene.snapshot.messages) else "unknown"
+    if not chains:
+        return "progressing" if signs else "unknown"
+    is_broken = chains[0].cycle or chains[0].root.is_abandoned or chains[0].weight is Weight.DEFINITE
+    circles = not is_broken and any(is_moving(link.thread) for link in chains[0].links)
+    return "progressing" if signs and circles else "suspect"
 
 
 def _running_test(scene: Scene, findings: Sequence[Finding]) -> RunningTest | None:

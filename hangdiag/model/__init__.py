@@ -14,6 +14,7 @@ from hangdiag.model.diagnosis import (
     Verdict,
 )
 from hangdiag.model.snapshot import (
+    Audit,
     Collective,
     Event,
     Gap,
@@ -46,6 +47,7 @@ from hangdiag.model.wait import Kind, Wait
 __all__ = [
     "SCHEMA_VERSION",
     "Activity",
+    "Audit",
     "Basis",
     "ChainThread",
     "Change",

@@ -99,5 +99,6 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     working: tuple[ThreadGroup, ...] = ()  # What the goals wait for, when it is making progress.
     bystanders: tuple[ThreadGroup, ...] = ()
     notes: tuple[str, ...] = ()  # Limits of this diagnosis, and what to collect next.
+    vetoes: tuple[str, ...] = ()  # What could yet end a deadlock that would otherwise be proved.
     waits: tuple[Wait, ...] = ()
     snapshot: Snapshot

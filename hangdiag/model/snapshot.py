@@ -58,6 +58,21 @@ class Collective(Seen, frozen=True, kw_only=True):
     caller: Frame | None = None  # The user's line that started it.
 
 
+class Audit(Seen, frozen=True, kw_only=True):
+    """A last check of a deadlocked job's process for whatever could yet end the deadlock. A proof needs one."""
+
+    # Counted afresh, so that a snapshot which lacks a thread, a descriptor or a process proves nothing.
+    thread_count: int
+    file_count: int
+    children: tuple[ProcessId, ...]  # For the command, the job's orphans too.
+    endless: tuple[int, ...]  # The tids in a call that has no time limit, on nothing that is open outside the job.
+    harmless: tuple[int, ...]  # The tids whose code was searched to its end, and has no way to break another's wait.
+    handlers: tuple[str, ...]  # The signals that the program itself handles.
+    handler_reaches_lock: bool  # One of those handlers can get at a lock that is waited for, and names `release`.
+    may_have_timer: bool  # An alarm or another kernel timer may be set.
+    lost_threads: bool  # A thread of it has ended, or stayed behind in the process that it was forked from.
+
+
 class Process(Seen, frozen=True, kw_only=True):
     id: ProcessId
     pid: int | None = None
@@ -82,6 +97,7 @@ class Process(Seen, frozen=True, kw_only=True):
     collectives: tuple[Collective, ...] | None = None
     files: tuple[OpenFile, ...] | None = None
     objects: dict[int, HeapObject] = {}  # By address.
+    audit: Audit | None = None  # Made only when the waits look like a proof.
 
 
 class Event(Seen, frozen=True, kw_only=True):

@@ -11,10 +11,6 @@ Origin = Literal["user", "library", "stdlib", "system", "unknown"]
 # "computing": it keeps a core busy on something that we cannot see into.
 Change = Literal["stack", "values", "io", "released", "computing"]
 Scalar = int | float | bool | str | None
-# Those of Thread.verbs by which a watchdog breaks a wait from outside.
-INTERRUPTING_VERBS = frozenset(
-    ("kill", "killpg", "terminate", "send_signal", "pthread_kill", "raise_signal", "interrupt_main", "_exit", "abort")
-)
 _ENDS_A_WAIT = re.compile(r"Interrupt|Cancelled|Time[dO]|[Tt]imeout|TimeLimit|SystemExit|Signal|Dist\w+Error")
 
 

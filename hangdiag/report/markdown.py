@@ -94,7 +94,7 @@ def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
     others = "Not involved" if diagnosis.findings else "Other threads"
     yield from _listed(others, map(wording.group_phrase, diagnosis.bystanders))
     yield from _listed("Not collected", wording.gap_phrases(snapshot.gaps))
-    yield from _listed("Notes", diagnosis.notes)
+    yield from _listed("Notes", wording.notes(diagnosis))
     pythons = sorted({f"Python {process.python_version}" for process in snapshot.processes if process.python_version})
     facts = (wording.circumstances(snapshot), *pythons[:3], snapshot.platform, f"hangdiag {__version__}")
     yield f"**Job:** {code(printable(', '.join(filter(None, facts))))}"

@@ -5,8 +5,10 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from hangdiag.model import SCHEMA_VERSION, Diagnosis, Snapshot
+from hangdiag.model.audit import with_assumed_audits
 
 # Indenting more than doubles a report, and nobody reads a large one by eye.
 _INDENT_BELOW_BYTES = 1_000_000
@@ -20,6 +22,8 @@ class BadReport(ValueError):
 class _Envelope(msgspec.Struct):
     schema_version: int
     snapshot: msgspec.Raw = msgspec.Raw()
+    verdict: object = None
+    vetoes: object = None  # Always a list, but for reports from before there were audits.
 
 
 def encode(diagnosis: Diagnosis) -> bytes:
@@ -48,12 +52,15 @@ def load_snapshot(data: bytes) -> Snapshot:
     if envelope.schema_version < 1 or not envelope.snapshot:
         raise BadReport("not a hangdiag report with a snapshot in it; give the report.json of a report folder")
     try:
-        return msgspec.json.decode(envelope.snapshot, type=Snapshot)
+        snapshot = msgspec.json.decode(envelope.snapshot, type=Snapshot)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadReport(
             f"the report's snapshot cannot be read ({error}); give an unedited report.json, "
             "or upgrade hangdiag if a later release wrote it"
         ) from None
+    if envelope.verdict == "stuck" and envelope.vetoes is None:  # Its writer made checks of its own in their place.
+        return replace(snapshot, processes=tuple(with_assumed_audits(snapshot.processes)))
+    return snapshot
 
 
 def _without_surrogates(value: Any) -> Any:

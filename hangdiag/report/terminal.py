@@ -136,6 +136,7 @@ class _Layout:
         if findings:
             pointers.append(f"`hangdiag explain {printable(findings[0].id)}`")
         return [
+            ("Unproved", self._prose([wording.why_unproved(diagnosis)])),
             ("Also", self._prose(wording.first_few([*map(_in_brief, findings[1:])], 2))),
             ("Behind it", self._one_line(findings[0].victims if findings else ())),
             ("Unrelated" if findings else "Others", self._one_line(diagnosis.bystanders)),

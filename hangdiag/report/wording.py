@@ -55,6 +55,14 @@ def advice_without_finding(diagnosis: Diagnosis) -> str:
     return "To wait for a stall, run `hangdiag attach --watch PID`." if diagnosis.trigger == "attach" else ""
 
 
+def why_unproved(diagnosis: Diagnosis) -> str:
+    return f"The waits may yet end: {'; '.join(first_few(diagnosis.vetoes, 2))}." if diagnosis.vetoes else ""
+
+
+def notes(diagnosis: Diagnosis) -> list[str]:
+    return [*filter(None, [why_unproved(diagnosis)]), *diagnosis.notes]
+
+
 def circumstances(snapshot: Snapshot) -> str:
     """What was looked at, and why now."""
     inside = [process for process in snapshot.processes if process.in_tree]

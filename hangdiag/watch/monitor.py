@@ -5,30 +5,27 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hangdiag.capture.observer import Look, Observer
 from hangdiag.capture.system import process_id, thread_id
 from hangdiag.diagnose.progress import Assessment, assess
+from hangdiag.diagnose.proof import prove
+from hangdiag.diagnose.situation import Situation
 from hangdiag.model import Event, Moment, Process, Snapshot, ThreadId, Trigger
 from hangdiag.watch.activity import Track, sample_of
 
-CERTAIN_AFTER_S = 2.0  # How long a deadlock that nothing can undo must stand before it is called.
+PROVED_AFTER_S = 1.0  # How long a proved deadlock must stand before it is called.
 ATTACH_WATCH_S = 3.0
 SLEEP_GRACE = 2.5  # A sleep that ends within this many --stall periods is waited out.
 _ATTACH_WINDOW_S = 2.4  # The first samples of any loop look new, so they are left out.
 _LOOKS_PER_STALL = 6
-_SHORTEST_GAP_S, _LONGEST_GAP_S = 0.2, 5.0
+_SHORTEST_GAP_S, _PROMPT_GAP_S, _LONGEST_GAP_S = 0.2, 1.5, 5.0
+_LONGEST_BETWEEN_AUDITS_S = 30.0
 _COST_WHILE_PROGRESSING, _COST_WHILE_QUIET = 0.003, 0.1  # The share of a core that full looks may take.
 _LONGEST_WITHOUT_LOOK_S = 120.0
 _TIMELINE_POINTS = 240
-
-
-class _Stall(NamedTuple):
-    certain: bool
-    overdue: bool
 
 
 class Monitor:
@@ -53,8 +50,8 @@ class Monitor:
         self._looked_at: float | None = None
         self._look_cost_s = 0.0
         self._assessment = Assessment()
-        self._certain_since: float | None = None
-        self._announced: set[_Stall] = set()  # Since the last progress.
+        self._stall_is_announced = False  # Since the last progress.
+        self._audit_after_s: float | None = PROVED_AFTER_S  # The deadlock's age at its next audit. None: announced.
         self._native_look_after_s = stall_s
         self._native_call_since: float | None = None
 
@@ -67,7 +64,7 @@ class Monitor:
     def _note_progress(self, at: float) -> None:
         if at > self._progress_at + 0.01:
             self._progress_at = at
-            self._announced.clear()
+            self._stall_is_announced = False
 
     @property
     def quiet_s(self) -> float:
@@ -90,7 +87,7 @@ class Monitor:
         stalled = False
         if not self._witness_progresses():
             self._look("stall", self._stall_s)
-            stalled = self._is_stalled() or self._native_call_is_due()
+            stalled = self._is_newly_proved() or self._is_newly_stalled() or self._native_call_is_due()
         self._due = time.monotonic() + self._gap_s()
         return stalled
 
@@ -99,8 +96,8 @@ class Monitor:
         gap_s = 0.1
         self._look("attach", _ATTACH_WINDOW_S)
         while (left_s := ATTACH_WATCH_S - (time.monotonic() - self._began)) > 0:
-            # The snapshot that follows is the second look that a certain deadlock needs.
-            if self._assessment.would_be_stuck or self._assessment.is_convincing:
+            # The snapshot that follows is the second look that a proof needs.
+            if self._assessment.proof.is_near or self._assessment.is_convincing:
                 break
             time.sleep(min(gap_s, left_s))
             gap_s = min(2 * gap_s, 0.5)
@@ -126,15 +123,18 @@ class Monitor:
     def _gap_s(self) -> float:
         now = time.monotonic()
         gap_s = min(max(self._stall_s / _LOOKS_PER_STALL, _SHORTEST_GAP_S), _LONGEST_GAP_S)
-        if self._assessment.would_be_stuck and not any(stall.certain for stall in self._announced):
-            gap_s = min(gap_s, CERTAIN_AFTER_S / 2 + 0.1)
-        elif self._announced:
+        is_new_deadlock = self._assessment.proof.is_near and self._audit_after_s == PROVED_AFTER_S
+        if is_new_deadlock and not self._assessment.proof.is_hasty:
+            gap_s = min(gap_s, PROVED_AFTER_S / 2 + 0.1)
+        elif self._stall_is_announced:
             gap_s = min(2 * gap_s, 2 * _LONGEST_GAP_S)
+        else:  # Where looks are cheap, a deadlock need not wait for a sixth of --stall to be seen.
+            gap_s = min(gap_s, max(self._look_cost_s / _COST_WHILE_PROGRESSING, _PROMPT_GAP_S))
         gap_s = min(gap_s, max((now - self._began) / 2, 0.5))  # Most hangs come at the start.
         gap_s *= random.uniform(0.9, 1.1)  # So as not to fall in step with the program's own loop.
         if (left_s := self._progress_at + self._stall_s - now) > 0:
             gap_s = min(gap_s, left_s + 0.02)
-        is_cheap = self._assessment.witness or self._assessment.would_be_stuck
+        is_cheap = self._assessment.witness or is_new_deadlock
         return gap_s if is_cheap else max(gap_s, min(self._look_cost_s / _COST_WHILE_QUIET, _LONGEST_GAP_S))
 
     def _witness_progresses(self) -> bool:
@@ -174,6 +174,8 @@ class Monitor:
         )
         if cpu_s or trigger != "attach" or not thorough:  # Otherwise nothing has run, and this is the last look.
             self._assessment = assess(snapshot)
+        if thorough and self._assessment.proof.stood_s is not None:
+            snapshot = replace(snapshot, processes=tuple(self._observer.audited(snapshot.processes)))
         progress_before = self._progress_at
         if self._assessment.quiet_s is not None and not self._pattern:
             self._note_progress(look.at - self._assessment.quiet_s)
@@ -210,20 +212,27 @@ class Monitor:
         threads = (replace(thread, activity=self._tracks[thread.id].activity(window_s)) for thread in process.threads)
         return replace(process, threads=tuple(threads))
 
-    def _is_stalled(self) -> bool:
-        now, assessment = self._looked_at or 0, self._assessment
-        quiet_s = now - self._progress_at
-        self._certain_since = (self._certain_since or now) if assessment.would_be_stuck else None
-        certain_for_s = min(now - (self._certain_since or now), quiet_s)
-        if quiet_s < self._stall_s and not (assessment.nothing_can_wake and certain_for_s >= CERTAIN_AFTER_S):
+    def _is_newly_proved(self) -> bool:
+        """A proved deadlock does not sit out --stall. One that an audit vetoes is audited again, ever less often."""
+        proof = self._assessment.proof
+        if not (proof.holds and proof.stood_s and proof.stood_s >= PROVED_AFTER_S):
+            self._audit_after_s = PROVED_AFTER_S
             return False
-        if self._ends_soon(quiet_s):
+        is_early = self.quiet_s < self._stall_s
+        if self._audit_after_s is None or proof.stood_s < self._audit_after_s or (proof.is_hasty and is_early):
             return False
-        # An early call may be withdrawn once native stacks are in, so the full stall is announced all the same.
-        stall = _Stall(certain=assessment.would_be_stuck and assessment.is_settled, overdue=quiet_s >= self._stall_s)
-        is_news = self._announced.isdisjoint({stall, _Stall(certain=True, overdue=True)})
-        self._announced.add(stall)
-        return is_news
+        if prove(Situation(self._look("stall", self._stall_s, thorough=True))).holds:
+            self._audit_after_s = None
+            return True
+        self._audit_after_s = proof.stood_s + min(proof.stood_s / 2, _LONGEST_BETWEEN_AUDITS_S)
+        return False
+
+    def _is_newly_stalled(self) -> bool:
+        quiet_s = (self._looked_at or 0) - self._progress_at
+        if self._stall_is_announced or quiet_s < self._stall_s or self._ends_soon(quiet_s):
+            return False
+        self._stall_is_announced = True
+        return True
 
     def _ends_soon(self, quiet_s: float) -> bool:
         ends_in_s = self._assessment.ends_in_s

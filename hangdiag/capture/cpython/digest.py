@@ -93,7 +93,7 @@ class Digester:
         for name in names:
             for function in (module.get(name, 0), *(heap.class_attribute(owner, name) for owner in owners)):
                 if len(names) < MAX_NAMES and heap.is_a(function, "function"):
-                    called = self._frames.code(heap.memory.word(function + heap.layout["function_code"]))
+                    called = self._frames.function_code(function)
                     names += [each for each in called.names if each not in names and not self._is_stdlib(called)]
         return names
 

@@ -49,6 +49,9 @@ class Frames:
             self._code[address] = read_code(self.heap, address, self._known_code)
         return self._code[address]
 
+    def function_code(self, function: int) -> Code:
+        return self.code(self.heap.memory.word(function + self.heap.layout["function_code"]))
+
     def stack(self, address: int) -> list[RawFrame]:
         """From this frame outwards. The middle of a very deep stack is left out."""
         frames: list[RawFrame] = []

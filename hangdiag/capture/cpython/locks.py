@@ -182,7 +182,7 @@ class LockReader:
         enter = heap.class_attribute(manager, "__enter__")
         if self._as_lock(manager) or not heap.is_a(enter, "function"):
             return False
-        code = self._frames.code(heap.memory.word(enter + heap.layout["function_code"]))
+        code = self._frames.function_code(enter)
         return "acquire" in code.names or "__enter__" in code.names
 
     def _is_locked(self, lock: Lock) -> bool:

@@ -8,13 +8,13 @@ from hangdiag.capture.cpython.code import Code
 from hangdiag.capture.cpython.frames import Frames, RawFrame
 from hangdiag.capture.cpython.heap import CONTAINERS, SCALARS
 from hangdiag.capture.memory import ReadError
-from hangdiag.model.stacks import INTERRUPTING_VERBS
 
 MAX_OBJECTS = 1500
 MAX_ITEMS = 200
 _RELEASING = "put put_nowait get get_nowait task_done set notify notify_all release wait set_result set_exception"
 _SENDING = "accept recv send sendall send_string send_json send_multipart publish write write_text touch unlink remove"
-VERBS = frozenset(f"{_RELEASING} {_SENDING}".split()) | INTERRUPTING_VERBS
+INTERRUPTING = "kill killpg terminate send_signal pthread_kill raise_signal interrupt_main _exit abort"
+VERBS = frozenset(f"{_RELEASING} {_SENDING} {INTERRUPTING}".split())
 
 
 class Reach:
@@ -75,7 +75,7 @@ class Reach:
             return
         self.objects.add(address)
         if kind.builtin == "function":
-            code = self._frames.code(heap.memory.word(address + heap.layout["function_code"]))
+            code = self._frames.function_code(address)
             if self._is_stdlib(code):
                 self._add_name(code.name.rpartition(".")[2])  # Such as `event.set`, handed over as a callback.
             else:

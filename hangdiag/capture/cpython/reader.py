@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from hangdiag.capture import memory as process_memory
 from hangdiag.capture import source
+from hangdiag.capture.cpython.audit import with_python_checked
 from hangdiag.capture.cpython.code import Code
 from hangdiag.capture.cpython.digest import Digest, Digester
 from hangdiag.capture.cpython.frames import Frames, RawFrame
@@ -23,7 +24,7 @@ from hangdiag.capture.cpython.runtime import Runtime
 from hangdiag.capture.cpython.state import StateReader
 from hangdiag.capture.cpython.tasks import RawTask, TaskReader
 from hangdiag.capture.memory import Memory, ReadError
-from hangdiag.model import Frame, LockUse, Process, Syscall, Task, Thread, ThreadId
+from hangdiag.model import Audit, Frame, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
 from hangdiag.traces.frames import python_frame
 from hangdiag.traces.redact import mask_text
 
@@ -117,6 +118,14 @@ class Reader:
             finalizing=interpreter.finalizing,
         )
         return with_groups(process, interpreter, stacks), digests
+
+    def audit(self, process: Process, audit: Audit) -> Audit:
+        states = self._interpreter.thread_states(self._target.tids)
+        stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
+        return with_python_checked(audit, process, self._interpreter, stacks, self._origin)
+
+    def _origin(self, code: Code) -> Origin:
+        return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
 
     def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None

@@ -194,8 +194,8 @@ class StateReader:
         heap, due = self._heap, []
         for handle in heap.items(scheduled, MAX_REFS):
             callback, when = heap.get(handle, "_callback"), heap.scalar(heap.get(handle, "_when"))
-            code = heap.is_a(callback, "function") and heap.memory.word(callback + heap.layout["function_code"])
-            ends_sleep = code and self._frames.code(code).name == "_set_result_unless_cancelled"
+            name = heap.is_a(callback, "function") and self._frames.function_code(callback).name
+            ends_sleep = name == "_set_result_unless_cancelled"
             if (
                 isinstance(when, float)
                 and math.isfinite(when)

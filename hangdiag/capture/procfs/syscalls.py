@@ -43,6 +43,7 @@ _TABLE: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...] = (
 )
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 _NAMES = {number: name for name, *numbers in _TABLE if _COLUMN is not None for number in numbers[_COLUMN]}
+_SPLICE = (275, 76)
 _FUTEX_PRIVATE, _FUTEX_REALTIME, _FUTEX_WAIT = 128, 256, 0
 _LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
 _WAIT_CHANNELS = (
@@ -64,6 +65,11 @@ def from_wait_channel(channel: str) -> Syscall | None:
     name = next((name for pattern, name in _WAIT_CHANNELS if re.search(pattern, channel)), None)
     # Whether these have a timeout is among the arguments, so assume that they do.
     return Syscall(name=name, timed=name in ("sleep", "futex", "poll", "epoll")) if name else None
+
+
+def has_second_descriptor(line: str) -> bool:
+    """splice is decoded as a read of its source, but it may be its destination that holds it up."""
+    return _COLUMN is not None and line.split()[:1] == [str(_SPLICE[_COLUMN])]
 
 
 class Decoder:

@@ -4,7 +4,6 @@ from hangdiag.diagnose import patterns
 from hangdiag.diagnose.chains import Chain, Link
 from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of, listed, process_name
 from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import loop_frame
 from hangdiag.model import Kind, Process
 
 _STOPPING = "*.resource_tracker.__del__|*.resource_tracker._stop*"
@@ -39,16 +38,14 @@ def resource_tracker_join(chain: Chain) -> Match | None:
         summary = (
             f"{waiter.who} has finished, but waits for the resource tracker, whose pipe another process holds open."
         )
-        is_known = patterns.has(waiter.thread.python, _STOPPING)
         fix = (
             "Find the process that still has the tracker's pipe open, and end it before exit. "
             f"{_upgrade(waiter.process)}"
         )
-        return Match(summary=summary, blame=waiter, fix=fix, proves_stuck=is_known and chain.scene.is_text)
+        return Match(summary=summary, blame=waiter, fix=fix)
     key = tracker.key
     descriptors = [str(file.fd) for file in holder.process.files or () if file.key == key]
     orphaned = ", an orphan," if holder.process.orphan else ""
-    loop = loop_frame(holder.thread)
     return Match(
         summary=f"Your code has finished, but Python waits for its resource tracker, and {holder.who}{orphaned} "
         "still holds the tracker's pipe open.",
@@ -58,7 +55,6 @@ def resource_tracker_join(chain: Chain) -> Match | None:
             f"The pipe is descriptor {listed(descriptors)} there. `kill {holder.process.pid}` lets the job exit."
         ],
         ends_at=None if chain.cycle else holder,
-        proves_stuck=bool(chain.cycle) or bool(loop and loop.loop == "endless"),
     )
 
 

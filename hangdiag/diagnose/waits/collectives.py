@@ -193,9 +193,13 @@ def _moving_transport(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
     )
 
 
+def is_transport(thread: Thread) -> bool:
+    return not thread.python and (thread.name or "").startswith(_TRANSPORT_THREADS)
+
+
 def _transport_wait(scene: Scene, process: Process, thread: Thread) -> Wait | None:
     """These wake all the time, but act only for a call, and that call's own wait says who could end it."""
-    if thread.python or not (thread.name or "").startswith(_TRANSPORT_THREADS) or is_busy(thread):
+    if not is_transport(thread) or is_busy(thread):
         return None
     parked = bool(thread.syscall and thread.syscall.address)
     exchanging = any(thread is each for each in scene.once(exchanging_workers, process))

@@ -26,6 +26,7 @@ class Runner(NamedTuple):
     threads: tuple[ThreadId, ...]
     state: str  # "running", "queued", "process" or "task"
     pool_size: int = 0
+    workers: tuple[ThreadId, ...] = ()  # In a thread pool: every thread that could run it, with none folded away.
 
 
 def runners(scene: Scene, process: Process) -> dict[int, Runner]:
@@ -36,9 +37,9 @@ def runners(scene: Scene, process: Process) -> dict[int, Runner]:
         if queue := scene.local(thread, EXECUTOR_WORKER, "work_queue"):
             pools.setdefault(queue.address, []).append(thread)
             if future := scene.local(thread, "concurrent.futures.thread.run").get("future"):
-                found[future.address] = Runner((thread.id,), "running")
+                found[future.address] = Runner((thread.id,), "running", workers=(thread.id,))
     for address, workers in pools.items():
-        queued = Runner(representatives(workers), "queued", len(workers))
+        queued = Runner(representatives(workers), "queued", len(workers), tuple(each.id for each in workers))
         found |= {future.address: queued for future in Object(process, address).items("futures")}
     for manager in scene.objects(process, "concurrent.futures.process._ExecutorManagerThread"):
         workers = _workers(scene, process, manager.items("processes"))
@@ -55,14 +56,39 @@ def runners(scene: Scene, process: Process) -> dict[int, Runner]:
     return found
 
 
-def future_wait(scene: Scene, thread: Thread) -> Wait:
-    process = scene.process_of(thread)
-    futures = (
+def _awaited_futures(scene: Scene, thread: Thread) -> list[Object]:
+    return (
         scene.locals(thread, "concurrent.futures._base.result|concurrent.futures._base.exception")
         or scene.locals(thread, "concurrent.futures._base.as_completed", "pending")
         or scene.locals(thread, "concurrent.futures._base.wait", "fs")
     )
-    futures = [future for future in futures if future.value("_state") in ("PENDING", "RUNNING")]
+
+
+def thread_pool_workers(scene: Scene, thread: Thread) -> list[ThreadId]:
+    """Every worker that could finish one of the futures that the thread waits for. Empty if any is not known."""
+    process, futures = scene.process_of(thread), _awaited_futures(scene, thread)
+    counts = (frame.values.get(name) for frame in (thread.python or ())[:4] for name in ("pending", "fs"))
+    is_cut = any(isinstance(count, int) and count > len(futures) for count in counts)
+    is_unread = not scene.once(_has_every_worker_read, process)
+    known = scene.once(runners, process)
+    found = [known.get(each.address) for each in futures if each.value("_state") in ("PENDING", "RUNNING", None)]
+    if is_cut or is_unread or not all(runner and runner.workers for runner in found):
+        return []
+    return list({worker: None for runner in set(found) if runner for worker in runner.workers})
+
+
+def _has_every_worker_read(scene: Scene, process: Process) -> bool:
+    return all(
+        scene.local(each, EXECUTOR_WORKER, "work_queue")
+        if patterns.has(each.python, EXECUTOR_WORKER)
+        else each.python is not None
+        for each in process.threads
+    )
+
+
+def future_wait(scene: Scene, thread: Thread) -> Wait:
+    process = scene.process_of(thread)
+    futures = [each for each in _awaited_futures(scene, thread) if each.value("_state") in ("PENDING", "RUNNING")]
     label = receiver(thread, "result|exception")
     what = f"the results of {len(futures)} futures" if len(futures) > 1 else f"the result of {named('future', label)}"
     known = scene.once(runners, process)

@@ -1,0 +1,365 @@
+"""The one place that may call a job `stuck`. Rules have no say in it.
+
+There are two proofs:
+
+1. A closed cycle of observed waits, each for something that only the next member can give.
+2. A wait for a lock whose only owner was seen to end.
+
+Every goal must wait behind one of them, with nobody else able to wake it, and `_vetoes` must find nothing. A parked
+wait (on an event, a queue, a signal, a future that no pool has) may lie behind a proof, but is never part of one.
+
+Each step needs a fact to be there, never to be missing: what could not be collected proves nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.diagnose import graph, patterns
+from hangdiag.diagnose.chains import Chain, Weight
+from hangdiag.diagnose.naming import listed, process_name, who
+from hangdiag.diagnose.scene import Scene, is_busy, loop_frame
+from hangdiag.diagnose.situation import Situation
+from hangdiag.diagnose.waits import collectives, locks, pools
+from hangdiag.diagnose.waits.common import calling_line
+from hangdiag.diagnose.waits.descriptors import pipe_holders
+from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Thread, ThreadId, Wait
+
+_HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.FILE_LOCK, Kind.GIL)
+# Programs that poll or sleep on a signal, but only to wait for the one command that they run.
+_WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
+# Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
+_LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
+_LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
+_CAUSED_SIGNALS = frozenset(("SIGCHLD", "SIGIO", "SIGXCPU"))  # A thread of the job brings these about by running.
+_RECENT_WORK_S = 3.0
+
+
+class Proof(NamedTuple):
+    stood_s: float | None = None  # For how long the goals' deadlock has been unchanged. None: there is none.
+    vetoes: tuple[str, ...] = ()
+    is_hasty: bool = False  # It should not be acted on before a whole stall has passed.
+
+    @property
+    def is_near(self) -> bool:
+        """It holds, or will at the next look if nothing moves."""
+        return self.stood_s is not None and not self.vetoes
+
+    @property
+    def holds(self) -> bool:
+        """A wait counts only when it was seen twice."""
+        return bool(self.stood_s) and not self.vetoes
+
+
+class _Need(NamedTuple):
+    """What it takes to end one wait. A thread that has none can wake by itself, or from outside the job."""
+
+    wait: Wait  # `releasers` are those who should end it. Any thread of a process in `could_also` could too.
+    is_parked: bool = False
+    owner_ended: bool = False
+
+
+def prove(situation: Situation) -> Proof:
+    scene = situation.scene
+    goals = set(scene.snapshot.goals)
+    if not goals or not goals <= scene.threads.keys() or not all(_is_whole(scene, each) for each in _tree(scene)):
+        return Proof()
+    return _Prover(situation, goals).proof()
+
+
+def is_proved_by_dump(chains: Sequence[Chain]) -> bool:
+    """Text ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
+    for chain in chains[:1]:
+        waits = [link.wait for link in chain.cycle if link.wait]
+        labels = [str(wait.facts.get("label") or "") if wait.kind is Kind.LOCK else "" for wait in waits]
+        certain = all(wait.basis is Basis.OBSERVED for wait in waits) or all(map(str.isidentifier, labels))
+        return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
+    return False
+
+
+def _tree(scene: Scene) -> list[Process]:
+    return [process for process in scene.processes.values() if process.in_tree and process.state != "zombie"]
+
+
+def _is_whole(scene: Scene, process: Process) -> bool:
+    audit, threads = process.audit, [thread for thread in process.threads if thread.tid]
+    return (
+        audit is not None
+        and process.files is not None
+        and (audit.thread_count, audit.file_count) == (len(threads), len(process.files))
+        and all(child in scene.processes for child in audit.children)
+        and all(thread.activity for thread in process.threads)
+    )
+
+
+def _audit(process: Process) -> Audit:
+    assert process.audit
+    return process.audit
+
+
+def _endless(scene: Scene, process: Process) -> set[int]:
+    return set(_audit(process).endless)
+
+
+def _harmless(scene: Scene, process: Process) -> set[int]:
+    return set(_audit(process).harmless)
+
+
+class _Prover:
+    def __init__(self, situation: Situation, goals: set[ThreadId]) -> None:
+        self.scene, self.waits, self.goals = situation.scene, situation.waits, goals
+        threads = [each for process in _tree(self.scene) for each in process.threads]
+        # A task that has died has no wait, but it is not running either.
+        self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
+        self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
+
+    # The proof
+
+    def proof(self) -> Proof:
+        processes = {id: self.scene.process_of(thread).id for id, thread in self.threads.items()}
+        awake = graph.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
+        asleep = {id: need.wait for id, need in self.needs.items() if id not in awake}
+        if not self.goals <= asleep.keys():
+            return Proof()
+        closed = graph.closed_set({id: wait for id, wait in asleep.items() if not self.needs[id].is_parked})
+        cycles = graph.cycles(closed, lambda id: [each for each in asleep[id].releasers or () if each in closed])
+        ended = [id for id in asleep if self.needs[id].owner_ended]
+        proved = graph.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
+        if not self.goals <= proved:
+            return Proof()
+        lock_cycles = [id for cycle in cycles if all(map(self._wants_a_held_lock, cycle)) for id in cycle]
+        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
+        on_path = [id for id in graph.follow(self.goals, asleep) if id in proved]
+        running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
+        vetoes = self._vetoes(
+            running,
+            is_lock_cycle=self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True),
+            may_be_parked=any(map(self._may_be_parked_on_a_lock, on_path)),
+        )
+        # A launcher polls, so only the others stand still.
+        still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
+        return Proof(
+            stood_s=min((each.quiet_s if each else 0.0 for each in still), default=0.0),
+            vetoes=tuple(dict.fromkeys(vetoes)),
+            # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
+            is_hasty=any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+            or bool(running and self.scene.snapshot.progress_pattern),
+        )
+
+    def _wants_a_held_lock(self, id: ThreadId) -> bool:
+        return self.needs[id].wait.kind in _HELD_LOCKS and not self._may_be_parked_on_a_lock(id)
+
+    def _may_be_parked_on_a_lock(self, id: ThreadId) -> bool:
+        """To call `acquire()` on a lock that one has just taken is also a way to sleep until somebody releases it."""
+        wait, thread = self.needs[id].wait, self.threads[id]
+        if wait.kind is not Kind.LOCK or wait.releasers != (id,) or not (wanted := locks.wanted_lock(thread)):
+            return False
+        holds = [use for use in thread.locks or () if use.role == "holds" and use.key == wanted.key]
+        blocks = [use.frame for use in holds if use.basis is Basis.OBSERVED]
+        is_nested = any(None not in (frame, wanted.frame) and frame != wanted.frame for frame in blocks)
+        return not (is_nested or (blocks and calling_line(thread).startswith(("with ", "async with "))))
+
+    # The vetoes
+
+    def _vetoes(self, running: Sequence[Thread], *, is_lock_cycle: bool, may_be_parked: bool) -> Iterator[str]:
+        scene = self.scene
+        for thread in running:
+            if doubt := self._doubt_about(thread, may_be_parked):
+                yield f"{who(scene, thread)} {doubt}"
+        for process in _tree(scene):
+            audit, name = _audit(process), process_name(process)
+            if self._is_launcher(scene.main_of(process)):
+                continue
+            is_due = bool(running) and not _CAUSED_SIGNALS.isdisjoint(audit.handlers)
+            if audit.may_have_timer:
+                yield f"{name} may have set an alarm"
+            elif audit.handlers and (audit.handler_reaches_lock or is_due or not is_lock_cycle):
+                yield f"{name} handles {listed(audit.handlers)}"
+
+    def _doubt_about(self, thread: Thread, may_be_parked: bool) -> str | None:
+        """Of a thread that can still run."""
+        scene, call, activity = self.scene, thread.syscall, thread.activity
+        needs_waking = thread.id in self.needs
+        if needs_waking and scene.is_idle(thread):
+            return None  # A spare worker does only what another thread gives it, and that one is checked.
+        if not thread.python:
+            return "is awake, in code that cannot be read"
+        if thread.tid not in scene.once(_harmless, scene.process_of(thread)):
+            return "can still run, and its code may interrupt others"
+        if needs_waking:
+            return None
+        if call is None and thread.state != "running":
+            return "waits for something that could not be read"
+        if call and (call.fds or call.write_fds or call.name != ("sleep" if call.address is None else "futex")):
+            return "waits for something from outside"
+        loop = loop_frame(thread)
+        is_background = not is_busy(thread) and bool(thread.is_daemon or (loop and loop.loop == "endless"))
+        works = bool(activity and activity.change and activity.quiet_s < _RECENT_WORK_S) and not is_background
+        return "is still at work" if works or may_be_parked else None
+
+    # What each wait needs
+
+    def _need(self, thread: Thread) -> _Need | None:
+        process, wait, call = self.scene.process_of(thread), self.waits.get(thread.id), thread.syscall
+        if self._is_launcher(thread):
+            return self._launcher_need(thread, process)
+        if wait is None:
+            return None
+        if self._only_carries_messages(thread, wait):
+            return _need(wait, (), is_parked=True)
+        if thread.task:
+            return self._task_need(thread, wait, process)
+        if wait.basis is Basis.OBSERVED and wait.kind is Kind.GIL:
+            return _need(wait, wait.releasers or ())
+        if wait.kind is Kind.COLLECTIVE:
+            return self._collective_need(wait)
+        if call is None or thread.tid not in self.scene.once(_endless, process):
+            return None
+        by_call: dict[str, Callable[[Thread, Wait, Syscall], _Need | None]] = {
+            "futex": self._futex_need,
+            "join": self._futex_need,
+            "wait": self._child_need,
+            "flock": self._file_lock_need,
+            **dict.fromkeys(("read", "write", "recv", "send", "poll", "epoll"), self._descriptor_need),
+        }
+        return by_call[call.name](thread, wait, call) if call.name in by_call else None
+
+    @cached_property
+    def _launchers(self) -> dict[str, bool]:
+        """The wrapper and launcher processes, and whether each needs all of its children to finish."""
+        found: dict[str, bool] = {}
+        for process in _tree(self.scene):  # Parents come first.
+            main = self.scene.main_of(process)
+            # Below other code, `timeout` is a watchdog: the job goes on when it fires.
+            is_outermost = bool(main and main.id in self.goals) or process.parent in found
+            if main and main.python is None and process.name in _WRAPPERS:
+                found |= {process.id: False} if is_outermost or process.name != "timeout" else {}
+            elif main and patterns.has((main.python or ())[:4], _LAUNCHERS):
+                found[process.id] = True
+        return found
+
+    def _is_launcher(self, thread: Thread | None) -> bool:
+        return bool(thread and thread.is_main and self.scene.process_of(thread).id in self._launchers)
+
+    def _launcher_need(self, thread: Thread, process: Process) -> _Need | None:
+        if not (children := self._mains(_audit(process).children)):
+            return None
+        wait = Wait(waiter=thread.id, kind=Kind.PROCESS_EXIT, what="its children", basis=Basis.INFERRED)
+        return _need(replace(wait, needs="all" if self._launchers[process.id] else "any"), children)
+
+    def _only_carries_messages(self, thread: Thread, wait: Wait) -> bool:
+        if thread.python:
+            return not thread.is_main and patterns.has(thread.python[-6:], _LAUNCHER_THREADS)
+        in_wrapper = self._launchers.get(self.scene.process_of(thread).id) is False
+        return in_wrapper or (wait.idle and collectives.is_transport(thread))
+
+    def _task_need(self, thread: Thread, wait: Wait, process: Process) -> _Need:
+        """Any thread or timer of its process may cancel a task. A timer keeps the loop's own thread awake."""
+        is_firm = wait.basis is Basis.OBSERVED and wait.kind in (Kind.LOCK, Kind.TASK, Kind.PROCESS_EXIT)
+        return _need(wait, _unguessed(wait), [process], is_parked=not is_firm)
+
+    def _collective_need(self, wait: Wait) -> _Need | None:
+        """Only gloo shows that no data moves. `could_also` is set when every rank of the group was seen."""
+        is_firm = wait.basis is Basis.OBSERVED and not wait.timed and not wait.facts.get("spins")
+        if not (is_firm and wait.releasers and wait.could_also is not None):
+            return None
+        return _need(wait, wait.releasers, [self.scene.processes[id] for id in wait.could_also])
+
+    def _futex_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        process, wanted = self.scene.process_of(thread), locks.wanted_lock(thread)
+        if call.shared and not (wanted and wanted.kind.startswith("process-")):
+            return None
+        sharers = _tree(self.scene) if call.shared else [process]
+        need = None
+        if wait.kind is Kind.THREAD_EXIT and wait.basis is Basis.OBSERVED:
+            need = _need(wait, wait.releasers or ())
+        elif wait.kind is Kind.FUTURE and (workers := pools.thread_pool_workers(self.scene, thread)):
+            need = _need(wait, workers)
+        elif wait.kind is Kind.LOCK and wanted and not wanted.owner_ident:
+            need = self._plain_lock_need(thread, wait, sharers)
+        elif wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and wait.basis is Basis.OBSERVED:
+            need = self._owned_lock_need(wait, process)
+        return need or _need(wait, _unguessed(wait), sharers, is_parked=True)
+
+    def _owned_lock_need(self, wait: Wait, process: Process) -> _Need | None:
+        """An RLock, a C mutex, a file's buffer or an import: only the recorded owner can release it."""
+        if wait.releasers:
+            return _need(wait, wait.releasers)
+        unnamed = [each.id for each in process.threads if each.ident is None and not each.task]  # One may be the owner.
+        return _need(wait, unnamed, is_parked=True, owner_ended=True) if _audit(process).lost_threads else None
+
+    def _plain_lock_need(self, thread: Thread, wait: Wait, sharers: Sequence[Process]) -> _Need | None:
+        """Anybody may release one. A thread that can reach it is not harmless, and so vetoes the proof."""
+        process, holders = self.scene.process_of(thread), locks.holders_of(self.scene, wait.key)
+        others = [each for sharer in sharers for each in sharer.threads if each.python != () and each is not thread]
+        if any(each.locks is None for each in others if self.scene.process_of(each).python_version or each.ident):
+            return None
+        if holders:
+            is_seen = all(use.basis is not Basis.GUESSED for _, use in holders)
+            return _need(wait, [holder.id for holder, _ in holders]) if is_seen else None
+        if len(sharers) > 1 or wait.facts.get("lock") != "lock":
+            was_killed = any(event.signal for event in self.scene.events("process-exited"))
+            return _need(wait, (), sharers, is_parked=True, owner_ended=was_killed)
+        if _audit(process).lost_threads:
+            return _need(wait, (), is_parked=True, owner_ended=True)
+        return None if others else _need(wait, [thread.id], sharers)  # No other thread ever ran, so it took the lock.
+
+    def _child_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        process = self.scene.process_of(thread)
+        child = self.scene.process_near(process, call.pid)
+        children = self._mains([child.id] if child else () if call.pid else _audit(process).children)
+        return _need(replace(wait, needs="any"), children) if children else None
+
+    def _file_lock_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        if wait.kind is not Kind.FILE_LOCK or wait.basis is not Basis.OBSERVED or not wait.releasers:
+            return None
+        return _need(wait, wait.releasers, [holder for holder, _ in self.scene.ends(wait.key)])
+
+    def _descriptor_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        scene, process = self.scene, self.scene.process_of(thread)
+        ends = [(scene.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
+        far = [self._far_ends(file, writing) if file else [] for file, writing in ends]
+        holders = {holder.id: holder for each in far for holder in each}
+        if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
+            return None
+        if wait.kind is Kind.TASK:  # An event loop.
+            return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
+        others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]
+        # To read a pipe of one's own is to wait for a signal or a thread. To fill one is a mistake.
+        releasers = others or (self._mains([process.id]) if call.write_fds else _unguessed(wait))
+        is_queue = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.BATCH)
+        is_parked = is_queue or not (others or call.write_fds)
+        return _need(replace(wait, needs="any"), releasers, list(holders.values()), is_parked=is_parked)
+
+    def _far_ends(self, file: OpenFile, writing: bool) -> list[Process]:
+        if file.kind == "pipe":
+            return pipe_holders(self.scene, file.key, "r" if writing else "w")
+        is_connected = file.kind == "socket" and file.state == "connected"
+        return [holder for holder, _ in self.scene.ends(file.peer_key)] if is_connected else []
+
+    def _mains(self, ids: Sequence[str]) -> list[ThreadId]:
+        """Empty unless each of the processes has one."""
+        live = [process for id in ids if (process := self.scene.processes[id]).state != "zombie"]
+        mains = [main.id for process in live if (main := self.scene.main_of(process))]
+        return mains if len(mains) == len(live) else []
+
+    def _is_idle(self, id: ThreadId) -> bool:
+        return self.scene.is_idle(self.scene.threads[id])
+
+
+def _need(
+    wait: Wait,
+    releasers: Sequence[ThreadId],
+    sharers: Sequence[Process] = (),
+    *,
+    is_parked: bool = False,
+    owner_ended: bool = False,
+) -> _Need:
+    could_also = tuple(process.id for process in sharers)
+    return _Need(replace(wait, releasers=tuple(releasers), could_also=could_also, timed=False), is_parked, owner_ended)
+
+
+def _unguessed(wait: Wait) -> tuple[ThreadId, ...]:
+    return () if wait.basis is Basis.GUESSED else wait.releasers or ()
