@@ -54,8 +54,9 @@ class Interpreters:
                 target = self._target(memory, [thread.tid for thread in process.threads if thread.tid])
                 if target is None:
                     return process, [], {}
-                process, digests = Reader(memory, target).read(process, moving)
-                return process, [], digests
+                reader = Reader(memory, target)
+                process, digests = reader.read(process, moving)
+                return process, reader.gaps, digests
         except PermissionError:
             if not self._sudo:
                 return process, [denied_gap("memory", pid)], {}

@@ -15,6 +15,11 @@ _RELEASING = "put put_nowait get get_nowait task_done set notify notify_all rele
 _SENDING = "accept recv send sendall send_string send_json send_multipart publish write write_text touch unlink remove"
 INTERRUPTING = "kill killpg terminate send_signal pthread_kill raise_signal interrupt_main _exit abort"
 VERBS = frozenset(f"{_RELEASING} {_SENDING} {INTERRUPTING}".split())
+# Where the standard library keeps what a thread will call next.
+_CALLED_LATER = {
+    "threading.Timer": ("function", "args", "kwargs"),
+    "concurrent.futures.thread._WorkItem": ("future._done_callbacks",),
+}
 
 
 class Reach:
@@ -37,8 +42,9 @@ class Reach:
                 if not self._is_stdlib(frame.code):
                     self._add_code(frame.code, frame.globals)
                     self._pending += [*variables.values(), *filter(None, frame.live)]
-                elif self._heap.is_a(timer := variables.get("self", 0), "threading.Timer"):
-                    self._pending += [self._heap.get(timer, name) for name in ("function", "args", "kwargs")]
+                elif owner := variables.get("self"):
+                    paths = (path for name in self._heap.type_of(owner).names for path in _CALLED_LATER.get(name, ()))
+                    self._pending += [self._heap.get(owner, *path.split(".")) for path in paths]
         while self._pending and len(self.objects) < MAX_OBJECTS:
             address = self._pending.pop()
             if address and address not in self.objects:

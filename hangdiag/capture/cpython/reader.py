@@ -22,9 +22,9 @@ from hangdiag.capture.cpython.locks import LockReader
 from hangdiag.capture.cpython.reach import VERBS, Reach
 from hangdiag.capture.cpython.runtime import Runtime
 from hangdiag.capture.cpython.state import StateReader
-from hangdiag.capture.cpython.tasks import RawTask, TaskReader
+from hangdiag.capture.cpython.tasks import MAX_TASKS, RawTask, TaskReader
 from hangdiag.capture.memory import Memory, ReadError
-from hangdiag.model import Audit, Frame, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
+from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
 from hangdiag.traces.frames import python_frame
 from hangdiag.traces.redact import mask_text
 
@@ -72,6 +72,7 @@ class Reader:
         self._interpreter = Interpreter(target.runtime, self._frames)
         self._digester = Digester(self._frames, _is_stdlib, self._frame)
         self._state = StateReader(self._frames)
+        self.gaps: list[Gap] = []
 
     def digest(self, tid: int) -> Digest | None:
         """A quick look at one thread."""
@@ -91,7 +92,7 @@ class Reader:
             if len(process.threads) > 1 and not interpreter.finalizing:
                 objects = interpreter.thread_objects()
             if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
-                tasks = TaskReader(interpreter).tasks(states)
+                tasks = self._tasks(process, states)
         holder = interpreter.gil_holder()
         threads, stacks, digests = [], {}, {}
         for thread in process.threads:
@@ -126,6 +127,14 @@ class Reader:
 
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
+
+    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[RawTask]:
+        reader = TaskReader(self._interpreter)
+        tasks = reader.tasks(states)
+        if reader.left_out:
+            detail = f"{reader.left_out:,} asyncio tasks beyond the first {MAX_TASKS:,} were not read"
+            self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
+        return tasks
 
     def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None

@@ -16,6 +16,7 @@ _SIGNALLED = {
     "asyncio.locks.wait": Kind.EVENT,
 }
 _RUNS_LOOP = "asyncio.base_events.run_forever|asyncio.base_events.run_until_complete|asyncio.runners.run"
+_WAITS_FOR_CHILD = "asyncio.base_subprocess._wait|asyncio.subprocess.wait"  # uvloop has only the second.
 _WITH_TIMEOUT = "asyncio.tasks.wait_for|asyncio.tasks._wait"
 
 
@@ -148,10 +149,10 @@ def _awaited(scene: Scene, thread: Thread, future: Object) -> Wait:
 
 def _io_wait(scene: Scene, thread: Thread) -> Wait | None:
     process, top = scene.process_of(thread), (thread.python or ())[:2]
-    if patterns.has(top, "asyncio.base_subprocess._wait"):
-        child = scene.process_near(process, scene.local(thread, "asyncio.base_subprocess._wait").number("_pid"))
-        if child:
-            return joins.exit_wait(scene, thread, [child], Basis.OBSERVED)
+    owner = scene.local(thread, _WAITS_FOR_CHILD)
+    child = scene.process_near(process, owner.number("_pid") or owner.number("pid"))
+    if child and patterns.has(top, _WAITS_FOR_CHILD):
+        return joins.exit_wait(scene, thread, [child], Basis.OBSERVED)
     if patterns.has(top, "asyncio.streams.*"):
         writing = patterns.has(top, "asyncio.streams.drain")
         transport = scene.local(thread, "asyncio.streams.drain" if writing else "asyncio.streams.*").get("_transport")
