@@ -158,6 +158,7 @@ class Monitor:
     def _look(self, trigger: Trigger, window_s: float, *, thorough: bool = False) -> Snapshot:
         cpu_before = time.process_time()
         look = self._observer.look(thorough=thorough)
+        look.processes = [self._with_gil_waiters(process, look) for process in look.processes]
         cpu_s, io_bytes = self._record(look)
         root = next((process for process in look.processes if process.id == process_id(self._observer.root_pid)), None)
         snapshot = Snapshot(
@@ -187,6 +188,16 @@ class Monitor:
             )
         self._looked_at, self._look_cost_s = look.at, time.process_time() - cpu_before
         return replace(snapshot, quiet_s=round(max(look.at - self._progress_at, 0), 2), timeline=tuple(self._timeline))
+
+    def _with_gil_waiters(self, process: Process, look: Look) -> Process:
+        """One is often caught awake, as it asks again every 5 ms. It still waits if the holder has not run since."""
+        earlier = {each.id: track.latest for each in process.threads if (track := self._tracks.get(each.id))}
+        holder = next((each.id for each in process.threads if each.holds_gil and each.state == "sleeping"), "")
+        if holder not in earlier or earlier[holder].counters != look.counters.get(holder):
+            return process
+        waiters = {id for id, sample in earlier.items() if sample.wants_gil} - {holder}
+        threads = (replace(each, wants_gil=True) if each.id in waiters else each for each in process.threads)
+        return replace(process, threads=tuple(threads))
 
     def _record(self, look: Look) -> tuple[float, int]:
         """Add this look to each thread's track, and give the CPU time and bytes since the one before."""

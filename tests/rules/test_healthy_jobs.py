@@ -1,10 +1,14 @@
 """Slow is not stuck. `--on-stall kill` ends a job at any stall, so these must never even look like one."""
 
+import os
+import signal
+import subprocess
 import sys
 
 import pytest
 
-from tests.support import run_under_hangdiag, write_program
+from tests.rules.cases import HEALTHY, Healthy
+from tests.support import DEADLINE_S, HANGDIAG, PROGRAMS, run_under_hangdiag, started, wait_until, write_program
 
 PRELUDE = "import asyncio, os, queue, signal, socket, subprocess, sys, threading, time\n"
 PROGRESSING = {
@@ -94,58 +98,6 @@ while not finished:
     time.sleep(0.05)
 """,
 }
-# These do stall, and are reported. But they can go on, so by default they are left to.
-RESCUED = {
-    "an alarm": """
-lock = threading.Lock()
-signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
-signal.alarm(6)
-with lock, lock:
-    pass
-""",
-    "a timeout on a deadlocked child": """
-child = subprocess.Popen([sys.executable, "-c", "import threading; l = threading.Lock(); l.acquire(); l.acquire()"])
-try:
-    child.wait(6)
-except subprocess.TimeoutExpired:
-    child.kill()
-""",
-    "a watchdog that kills a deadlocked child": """
-child = subprocess.Popen([sys.executable, "-c", "import threading; l = threading.Lock(); l.acquire(); l.acquire()"])
-threading.Timer(6, child.kill).start()
-child.wait()
-""",
-    "a lock that another thread releases": """
-lock = threading.Lock()
-threading.Timer(6, lock.release).start()
-with lock:
-    lock.acquire()
-""",
-    "a timeout set on the socket itself": """
-import struct
-ours, theirs = socket.socketpair()
-ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 6, 0))
-try:
-    ours.recv(1)
-except BlockingIOError:
-    pass
-""",
-    "a request to stop, from outside": """
-stop = threading.Event()
-signal.signal(signal.SIGTERM, lambda *_: stop.set())
-subprocess.run(f"(sleep 6; kill {os.getpid()}) &", shell=True)
-stop.wait()
-""",
-    "a timeout round a cycle of tasks": """
-async def main():
-    lock = asyncio.Lock()
-    async def twice():
-        async with lock, lock:
-            pass
-    await asyncio.wait([asyncio.ensure_future(twice())], timeout=6)
-asyncio.run(main())
-""",
-}
 
 
 def run(tmp_path, source, *options):
@@ -160,12 +112,37 @@ def test_progress_is_no_stall(tmp_path, name):
     assert (outcome.status, outcome.report, outcome.stderr) == (0, None, "")
 
 
-@pytest.mark.parametrize("name", RESCUED)
-def test_a_job_that_can_go_on_is_not_ended(tmp_path, name):
-    outcome = run(tmp_path, RESCUED[name], "--stall", 0.5)
+@pytest.mark.parametrize("case", [case for case in HEALTHY if case.verdict == "suspect"], ids=lambda case: case.name)
+def test_a_job_that_can_go_on_is_not_ended(tmp_path, case):
+    log, wanted = tmp_path / "log.txt", tmp_path / "signals_wanted"
+    line = [*HANGDIAG, "run", "--stall", 2, "--", *case.command()]
+    with log.open("w") as file, started(line, cwd=tmp_path, stdout=file, stderr=file) as job:
+        wait_until(lambda: job.poll() is not None or (wanted.exists() and "left running" in log.read_text()))
+        for pid, name in map(str.split, wanted.read_text().splitlines() if wanted.exists() and not job.poll() else ()):
+            os.kill(int(pid), signal.Signals[name])
 
-    assert outcome.status == 0, outcome.stderr
-    assert outcome.report is None or outcome.report["verdict"] == "suspect"
+        assert job.wait(DEADLINE_S) == 0, log.read_text()
+    assert "finished" in log.read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*(case for case in HEALTHY if case.verdict == "progressing"), Healthy("healthy/chat_hub", "progressing")],
+    ids=lambda case: case.name,
+)
+def test_work_behind_a_wait_is_no_stall(tmp_path, case):
+    outcome = run_under_hangdiag(case.command(), tmp_path, "--stall", 3, "--on-stall", "kill")
+
+    assert (outcome.status, outcome.report, outcome.stderr) == (0, None, "")
+
+
+def test_a_socket_whose_timeout_may_not_be_read_proves_nothing(tmp_path):
+    command = [sys.executable, PROGRAMS / "healthy/recv_deadline.py"]
+    refusing = [sys.executable, PROGRAMS / "healthy/without_getfd.py", *HANGDIAG, "run", "--stall", 1, "--", *command]
+    with started(refusing, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        output, report = job.communicate(timeout=DEADLINE_S)
+
+    assert (job.returncode, output) == (0, "finished\n"), report
 
 
 def test_a_deadline_on_a_working_job_names_no_cause(tmp_path):

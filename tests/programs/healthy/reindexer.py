@@ -1,0 +1,24 @@
+"""Rebuilds an index on SIGHUP and stops on SIGTERM. The main thread joins the worker."""
+
+import queue
+import signal
+import threading
+
+from outside import signal_later
+
+requests = queue.SimpleQueue()
+
+
+def serve():
+    while requests.get() != "stop":
+        print("index rebuilt")
+
+
+signal.signal(signal.SIGHUP, lambda *_: requests.put("rebuild"))
+signal.signal(signal.SIGTERM, lambda *_: requests.put("stop"))
+worker = threading.Thread(target=serve, name="indexer")
+worker.start()
+signal_later("HUP")
+signal_later("TERM")
+worker.join()
+print("finished")

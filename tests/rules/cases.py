@@ -1,0 +1,417 @@
+"""The labelled programs. Each is run live, and is recorded in tests/recorded by scripts/record_snapshots.py."""
+
+import importlib.util
+import sys
+from dataclasses import KW_ONLY, dataclass
+
+import pytest
+
+from tests.support import PROGRAMS, need_program, need_python
+
+
+@dataclass(frozen=True)
+class Case:
+    program: str
+    verdict: str
+    _: KW_ONLY
+    needs: str = ""  # "gcc", a Python version or a module.
+    behind: str = ""  # A wrapper in front of the interpreter.
+    module: str = ""  # What follows `python -m`.
+
+    @property
+    def name(self):
+        return "-".join([self.program.rpartition("/")[2], *self.behind.split()[:1]])
+
+    def command(self):
+        """Skips the test if the machine lacks something."""
+        python = need_python(self.needs) if self.needs[:1].isdigit() else sys.executable
+        if self.needs == "gcc":
+            need_program("g++")
+        elif self.needs[:1].isalpha() and not importlib.util.find_spec(self.needs):
+            pytest.skip(f"needs {self.needs}")
+        if self.behind:
+            need_program(self.behind.split()[0])
+        module = ["-m", *self.module.split()] if self.module else []
+        return [*self.behind.split(), python, *module, PROGRAMS / f"{self.program}.py"]
+
+
+@dataclass(frozen=True)
+class Hang(Case):
+    cause: str
+    blames: str = ""  # Functions that must be on the chain.
+    spares: str = ""  # Functions that must not be.
+    near_miss_of: str = ""  # Ids that must not match.
+    says: str = ""  # Text in the summary or the fix.
+
+    @property
+    def stall_s(self):
+        return 4 if self.needs == "torch" else 2
+
+    def check(self, report):
+        cause = report["findings"][0]
+        blamed = {frame["function"].rpartition(".")[2] for thread in cause["threads"] for frame in thread["frames"]}
+        matched = {id for finding in report["findings"] for id in (finding["id"], *finding["also_matches"])}
+        assert (report["verdict"], cause["id"]) == (self.verdict, self.cause), report["vetoes"]
+        assert blamed >= set(self.blames.split())
+        assert blamed.isdisjoint(self.spares.split())
+        assert matched.isdisjoint(self.near_miss_of.split())
+        assert self.says in f"{cause['summary']} {cause['fix']}"
+        assert report["notes"] == []
+
+
+@dataclass(frozen=True)
+class Healthy(Case):
+    """It looks hung for a while, and then prints "finished"."""
+
+    veto: str = ""  # What stands between it and a proof, if its waits alone would make one.
+
+    def check(self, report):
+        assert report["verdict"] == self.verdict
+        assert self.veto in " ".join(report["vetoes"])
+
+
+HANGS = [
+    Hang(
+        "resource_tracker_exit",
+        "suspect",
+        "resource-tracker-join",
+        "export_metrics",
+        near_miss_of="child-never-exits",
+        says="(forked child) still holds",
+        needs="3.12.10",
+    ),
+    Hang(
+        "resource_tracker_orphan", "suspect", "resource-tracker-join", says="(sleep 3600), an orphan", needs="3.12.10"
+    ),
+    Hang(
+        "mechanisms/shm_manager_holds_tracker",
+        "suspect",
+        "resource-tracker-join",
+        says='Remove `set_sharing_strategy("file_system")`',
+        needs="torch",
+    ),
+    Hang(
+        "metal_wait_standin",
+        "suspect",
+        "metal-wait-until-completed",
+        "time_inference",
+        near_miss_of="mps-event-wait gil-deadlock",
+        says="torch.mps.synchronize()",
+        needs="gcc",
+    ),
+    Hang(
+        "mechanisms/mps_event_standin",
+        "suspect",
+        "mps-event-wait",
+        "time_step",
+        near_miss_of="metal-wait-until-completed",
+        needs="gcc",
+    ),
+    Hang("cuda_sync_standin", "suspect", "gpu-sync-wait", "read_loss", near_miss_of="busy-loop", needs="gcc"),
+    Hang(
+        "autograd_shutdown_standin",
+        "suspect",
+        "autograd-engine-shutdown",
+        near_miss_of="non-daemon-thread",
+        needs="gcc",
+    ),
+    Hang("autograd_shutdown_after_fork", "suspect", "autograd-engine-shutdown", says="os._exit()", needs="torch"),
+    Hang(
+        "autograd_reentrant_rlock",
+        "suspect",
+        "lock-deadlock",
+        "train_step count_recompute",
+        near_miss_of="autograd-engine-shutdown",
+        needs="torch",
+    ),
+    Hang(
+        "lock_cycle_three",
+        "stuck",
+        "lock-deadlock",
+        "decode_stage batch_stage recycle_stage",
+        spares="report_depth write_logs trim_scratch",
+        near_miss_of="reentrant-lock queue-wait",
+    ),
+    Hang("mechanisms/cycle_with_handler", "stuck", "lock-deadlock", "restock ship"),
+    Hang("lock_order_globals", "stuck", "lock-deadlock", "refresh_cache rebuild_index", behind="timeout 1000"),
+    Hang("lock_order_globals", "stuck", "lock-deadlock", "refresh_cache rebuild_index", behind="tini -s --"),
+    Hang(
+        "lock_order_globals", "stuck", "lock-deadlock", "refresh_cache rebuild_index", behind="dumb-init --single-child"
+    ),
+    Hang(
+        "xdist_suite",
+        "stuck",
+        "reentrant-lock",
+        "add_row flush_rows",
+        module="pytest -n 2 -p no:cacheprovider",
+        needs="xdist",
+    ),
+    Hang(
+        "heartbeat_over_deadlock",
+        "stuck",
+        "lock-deadlock",
+        "apply_update save_checkpoint",
+        spares="send_heartbeats",
+        near_miss_of="lock-abandoned poll-loop",
+    ),
+    Hang("rlock_order", "stuck", "lock-deadlock", "publish snapshot", spares="add", says="`self.stats_lock`"),
+    Hang(
+        "lock_order_native",
+        "stuck",
+        "lock-deadlock",
+        "allocate_batch release_memory",
+        near_miss_of="gil-deadlock",
+        needs="gcc",
+    ),
+    Hang("mechanisms/bare_acquire_cycle", "stuck", "lock-deadlock", "insert reindex", near_miss_of="lock-abandoned"),
+    Hang("mechanisms/hidden_holders", "stuck", "lock-deadlock", "commit audit"),
+    Hang("mechanisms/logging_lock_cycle", "stuck", "lock-deadlock", "deposit describe"),
+    Hang(
+        "lock_self",
+        "stuck",
+        "reentrant-lock",
+        "get_or_create put",
+        near_miss_of="lock-in-finalizer lock-in-signal-handler",
+    ),
+    Hang(
+        "mechanisms/unix_socket_to_deadlock",
+        "stuck",
+        "reentrant-lock",
+        "ask answer look_up",
+        near_miss_of="fork-inherited-lock",
+    ),
+    Hang(
+        "mechanisms/task_in_executor",
+        "suspect",
+        "reentrant-lock",
+        "main refresh",
+        spares="keep_alive",
+        near_miss_of="event-loop-blocked asyncio-stuck-await",
+    ),
+    Hang(
+        "mechanisms/process_executor_deadlock",
+        "stuck",
+        "reentrant-lock",
+        "render_all render",
+        near_miss_of="executor-starvation future-never-done",
+    ),
+    Hang("mechanisms/finalizer_lock", "stuck", "lock-in-finalizer", "renew __del__"),
+    Hang("mechanisms/signal_handler_lock", "stuck", "lock-in-signal-handler", "update reload_settings", says="SIGHUP"),
+    Hang("gil_vs_mutex", "stuck", "gil-deadlock", "read_counters decode_video", needs="gcc"),
+    Hang(
+        "lock_dead_thread",
+        "stuck",
+        "lock-abandoned",
+        "save_checkpoint",
+        near_miss_of="fork-inherited-lock lock-held-at-exit lock-deadlock",
+    ),
+    Hang("mp_lock_killed_holder", "stuck", "lock-abandoned", "write_manifest"),
+    Hang("mechanisms/semaphore_leak", "suspect", "lock-abandoned", "fetch", says="permits"),
+    Hang("mechanisms/daemon_lock_at_exit", "stuck", "lock-held-at-exit", "__del__"),
+    Hang("import_deadlock", "stuck", "import-deadlock", "warm_up fetch_defaults", says="`storage_plugin`"),
+    Hang("flock_cycle", "stuck", "file-lock-wait", "sync_datasets sync_models", near_miss_of="stale-lock-file"),
+    Hang("mechanisms/lockf_held_by_parent", "stuck", "file-lock-wait", "deploy migrate"),
+    Hang("mechanisms/polled_lock_file", "suspect", "stale-lock-file", "take", says="build.lock"),
+    Hang(
+        "fork_held_lock",
+        "stuck",
+        "fork-inherited-lock",
+        "record_metric",
+        spares="flush_metrics",
+        near_miss_of="threads-lost-at-fork openmp-after-fork import-deadlock",
+    ),
+    Hang("mechanisms/buffered_lock_after_fork", "stuck", "fork-inherited-lock", "report", says="buffered"),
+    Hang(
+        "mechanisms/executor_after_fork",
+        "suspect",
+        "threads-lost-at-fork",
+        "resize",
+        near_miss_of="executor-starvation",
+    ),
+    Hang(
+        "openmp_after_fork_c",
+        "suspect",
+        "openmp-after-fork",
+        "score_fold",
+        near_miss_of="pool-worker-died",
+        needs="gcc",
+    ),
+    Hang(
+        "pipe_full_wait",
+        "stuck",
+        "pipe-full",
+        "run_build compile_kernels",
+        near_miss_of="pipe-held-open queue-feeder-join",
+        says="communicate()",
+    ),
+    Hang("pipe_full_stderr", "stuck", "pipe-full", "list_shards"),
+    Hang("mechanisms/task_subprocess_pipe", "stuck", "pipe-full", "export"),
+    Hang(
+        "pipe_held_by_grandchild",
+        "suspect",
+        "pipe-held-open",
+        "prepare_environment serve_cache",
+        near_miss_of="pipe-full resource-tracker-join",
+    ),
+    Hang("mechanisms/stdin_never_closed", "stuck", "pipe-held-open", "count_names", near_miss_of="stdin-wait"),
+    Hang("stdin_child_captured", "suspect", "stdin-wait", "ask_for_project", says="hidden in captured output"),
+    Hang(
+        "mechanisms/own_write_end",
+        "suspect",
+        "pipe-held-open",
+        "read_samples",
+        spares="blink_status",
+        says="its own process",
+    ),
+    Hang("socket_no_reply", "stuck", "socket-no-reply", "fetch_features handle_request"),
+    Hang("http_never_accepted", "suspect", "socket-no-reply", "check_health", says="backlog"),
+    Hang("mechanisms/producer_on_socket", "suspect", "socket-no-reply", "consume download", spares="tick"),
+    Hang("spawn_uninterruptible", "suspect", "uninterruptible-io", "start_compressor"),
+    Hang(
+        "queue_producer_crashed",
+        "suspect",
+        "queue-wait",
+        "total_records",
+        near_miss_of="connection-pool-exhausted never-signalled socket-no-reply",
+    ),
+    Hang("queue_task_done_missing", "suspect", "queue-wait", "upload_all", says="never called for 1 item"),
+    Hang(
+        "asset_mirror",
+        "suspect",
+        "connection-pool-exhausted",
+        "open_asset",
+        spares="sample_throughput",
+        needs="requests",
+    ),
+    Hang("queue_feeder_join", "stuck", "queue-feeder-join", "collect_embeddings"),
+    Hang(
+        "pool_worker_killed",
+        "suspect",
+        "pool-worker-died",
+        "preprocess_all",
+        near_miss_of="pool-thread-died pool-respawn-loop dataloader-worker-stuck",
+    ),
+    Hang("invoice_check", "suspect", "pool-thread-died", "total_turnover", spares="refresh_vat_table"),
+    Hang("review_scores", "suspect", "pool-respawn-loop", "score_batch", spares="age_cache"),
+    Hang("nested_futures", "stuck", "executor-starvation", "download_model", spares="download_file"),
+    Hang(
+        "non_daemon_thread",
+        "suspect",
+        "non-daemon-thread",
+        "ship_events",
+        spares="watch_config",
+        near_miss_of="finalizer-blocked",
+    ),
+    Hang(
+        "asyncio_event_never_set",
+        "suspect",
+        "asyncio-stuck-await",
+        "handle_request",
+        spares="rotate_logs",
+        near_miss_of="event-loop-blocked",
+        says="load_model died of a KeyError",
+    ),
+    Hang("mechanisms/task_beside_sampler", "suspect", "asyncio-stuck-await", "main", spares="sample"),
+    Hang("event_loop_blocked", "suspect", "event-loop-blocked", "get_setting", spares="send_pings"),
+    Hang(
+        "gloo_collective_mismatch",
+        "stuck",
+        "collective-mismatch",
+        "log_mean_loss finish_epoch",
+        near_miss_of="collective-straggler collective-timeout send-recv-cycle process-group-not-destroyed",
+        needs="torch",
+    ),
+    Hang(
+        "gloo_straggler_rank",
+        "suspect",
+        "collective-straggler",
+        "next_batch",
+        near_miss_of="rank-missing rendezvous-wait",
+        needs="torch",
+    ),
+    Hang(
+        "gloo_missing_rank",
+        "suspect",
+        "rendezvous-wait",
+        "setup_distributed",
+        near_miss_of="collective-mismatch",
+        needs="torch",
+    ),
+    Hang("gloo_not_destroyed_pending", "suspect", "process-group-not-destroyed", needs="torch"),
+    Hang("dataloader_worker_stuck", "suspect", "dataloader-worker-stuck", "read_sample", needs="torch"),
+    Hang(
+        "busy_loop",
+        "suspect",
+        "busy-loop",
+        "find_batch_size",
+        spares="watch_config",
+        near_miss_of="regex-backtracking gpu-sync-wait poll-loop still-computing",
+    ),
+    Hang("regex_backtracking", "suspect", "regex-backtracking", "is_plain_text"),
+    Hang(
+        "child_stopped",
+        "suspect",
+        "process-stopped",
+        "run_conversion",
+        near_miss_of="uninterruptible-io",
+        says="kill -CONT",
+    ),
+    Hang("mechanisms/long_sleep", "suspect", "blocked", "back_off", near_miss_of="poll-loop process-stopped"),
+    Hang(
+        "poll_with_sleep",
+        "suspect",
+        "poll-loop",
+        "wait_for_export",
+        near_miss_of="file-lock-wait stale-lock-file busy-loop fifo-no-partner",
+    ),
+    Hang(
+        "mechanisms/child_sleeps",
+        "suspect",
+        "child-never-exits",
+        "start_helper",
+        near_miss_of="process-stopped pipe-full",
+    ),
+    Hang(
+        "condition_lost_wakeup", "suspect", "never-signalled", "start_serving", near_miss_of="lock-deadlock queue-wait"
+    ),
+    Hang("mechanisms/future_dropped", "suspect", "future-never-done", "call", near_miss_of="executor-starvation"),
+    Hang("mechanisms/fifo_open", "suspect", "fifo-no-partner", "load", near_miss_of="uninterruptible-io"),
+    Hang("mechanisms/finalizer_waits", "suspect", "finalizer-blocked", "__del__", near_miss_of="lock-in-finalizer"),
+]
+
+HEALTHY = [
+    Healthy("healthy/reindexer", "suspect"),
+    Healthy("healthy/spooler_exit", "suspect"),
+    Healthy("healthy/hold_lease", "suspect"),
+    Healthy("healthy/dev_stack", "suspect"),
+    Healthy("healthy/pause_daemon", "suspect"),
+    Healthy("healthy/prefork_master", "suspect"),
+    Healthy("healthy/selfpipe_supervisor", "suspect"),
+    Healthy("healthy/handler_closes_pipe", "suspect", "handles SIGTERM"),
+    Healthy("healthy/realtime_signal", "suspect", "handles SIGRTMAX"),
+    Healthy("healthy/own_sigint_handler", "suspect", "handles SIGINT"),
+    Healthy("healthy/parked_on_lock", "suspect", "handles SIGINT"),
+    Healthy("healthy/handler_releases_lock", "suspect", "handles SIGUSR1"),
+    Healthy("healthy/alarm_with_handler", "suspect", "may have set an alarm"),
+    Healthy("healthy/alarm_in_child", "suspect", "may have set an alarm"),
+    Healthy("healthy/itimer_job", "suspect"),
+    Healthy("healthy/exit_with_alarm", "suspect", needs="3.12.10"),
+    Healthy("healthy/timeout_on_child", "suspect"),
+    Healthy("healthy/timed_wait_for_child", "suspect"),
+    Healthy("healthy/timed_task_cycle", "suspect"),
+    Healthy("healthy/timer_kill", "suspect"),
+    Healthy("healthy/watchdog_process", "suspect", "may interrupt others"),
+    Healthy("healthy/watchdog_with_big_state", "suspect", "may interrupt others"),
+    Healthy("healthy/scheduled_kill", "suspect", "may interrupt others"),
+    Healthy("healthy/cancelled_future", "suspect", "may interrupt others"),
+    Healthy("healthy/handoff", "suspect", "may interrupt others"),
+    Healthy("healthy/faulthandler_watchdog", "suspect", "code that cannot be read"),
+    Healthy("healthy/native_rlock", "suspect", needs="gcc"),
+    Healthy("healthy/native_event", "suspect", needs="gcc"),
+    Healthy("healthy/late_reader", "suspect"),
+    Healthy("healthy/recv_deadline", "suspect"),
+    Healthy("healthy/fifo_outside", "suspect"),
+    Healthy("healthy/stopped_child", "suspect"),
+    Healthy("healthy/handoff_callback", "progressing"),
+    Healthy("healthy/uvloop_app", "progressing", needs="uvloop"),
+]

@@ -1,0 +1,112 @@
+"""What could not be seen proves nothing, and rules have no say in a verdict. On recorded snapshots."""
+
+import random
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from hangdiag.diagnose import diagnose, parse_signatures, verdict
+from hangdiag.model import Activity, Audit, Frame, Snapshot
+from tests.rules.cases import HANGS, HEALTHY
+from tests.rules.replay import recorded
+
+CASES = [*HANGS, *HEALTHY]
+UNPROVED = [case.name for case in CASES if case.verdict != "stuck"]
+# These are collected item by item. Any other sequence, such as a stack, is read whole or not at all.
+ITEMISED = ("processes", "threads", "files", "history", "gaps", "objects", "values", "refs", "endless", "harmless")
+DEEPEST_FRAME = 4
+
+
+def facts(value, path=()):
+    """The path of each thing that a snapshot can be without: an optional field, or one item of a collection."""
+    if isinstance(value, msgspec.Struct) and not isinstance(value, Activity):
+        for field in msgspec.structs.fields(value):
+            inner = getattr(value, field.name)
+            if not field.required and inner != default_of(field):
+                yield (*path, field.name)
+            if field.name != "timeline":
+                yield from facts(inner, (*path, field.name))
+    elif isinstance(value, tuple | dict):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            if path[-1] in ITEMISED:
+                yield (*path, key)
+            if not isinstance(value[key], Frame) or key < DEEPEST_FRAME:
+                yield from facts(value[key], (*path, key))
+
+
+def default_of(field):
+    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+
+
+def without(value, path):
+    key, rest = path[0], path[1:]
+    if isinstance(value, msgspec.Struct):
+        field = next(field for field in msgspec.structs.fields(value) if field.name == key)
+        return replace(value, **{key: without(getattr(value, key), rest) if rest else default_of(field)})
+    kept = [without(value[key], rest)] if rest else []
+    if isinstance(value, dict):
+        return {name: each for name, each in value.items() if name != key} | dict(zip([key], kept, strict=False))
+    return (*value[:key], *kept, *value[key + 1 :])
+
+
+@pytest.fixture
+def verdict_of(monkeypatch):
+    monkeypatch.setattr(verdict, "catalogue", lambda _: ())  # For speed: the test below shows that it changes nothing.
+    return lambda snapshot: diagnose(snapshot).verdict
+
+
+@pytest.mark.parametrize("name", UNPROVED)
+def test_removing_facts_never_makes_a_job_stuck(name, verdict_of):
+    whole, chance = recorded(name), random.Random(name)
+    paths = list(facts(whole))
+    # Without an audit nothing is proved, so the snapshots that have one get every single fact tried.
+    is_audited = any(process.audit for process in whole.processes)
+    for path in paths if is_audited and len(paths) < 1500 else chance.sample(paths, min(len(paths), 40)):
+        assert verdict_of(without(whole, path)) != "stuck", path
+
+    for _ in range(10 if is_audited else 1):
+        snapshot, removed = whole, []
+        while len(removed) < 8 and (paths := list(facts(snapshot))):
+            removed.append(chance.choice(paths))
+            snapshot = without(snapshot, removed[-1])
+            assert verdict_of(snapshot) != "stuck", removed
+
+
+@pytest.mark.parametrize("name", [case.name for case in HANGS if case.verdict == "stuck"])
+def test_a_proof_needs_every_process_thread_file_and_audit(name, verdict_of):
+    whole = recorded(name)
+    live = [at for at, process in enumerate(whole.processes) if process.in_tree and process.state != "zombie"]
+    parts = [("audit",), ("threads", 0), ("threads", 0, "activity"), ("files", 0), ()]
+
+    assert verdict_of(whole) == "stuck"
+    for path in [("processes", at, *part) for at in live for part in parts]:
+        assert verdict_of(without(whole, path)) != "stuck", path
+
+
+@pytest.mark.parametrize("name", [case.name for case in HEALTHY if case.veto])
+def test_it_is_the_veto_that_spares_a_healthy_job(name, verdict_of):
+    """So the snapshots above are one fact away from a proof, and that test can fail."""
+    whole = recorded(name)
+
+    def cleared(audit: Audit):
+        return replace(audit, handlers=(), may_have_timer=False)
+
+    def dormant(process):
+        threads = tuple(each for each in process.threads if each.tid in process.audit.endless)
+        return replace(process, threads=threads, audit=replace(cleared(process.audit), thread_count=len(threads)))
+
+    assert verdict_of(replace(whole, processes=tuple(map(dormant, whole.processes)))) == "stuck"
+
+
+@pytest.mark.parametrize("level", ["fallback", "symptom", "known-bug"])
+def test_no_rule_changes_a_verdict(level, monkeypatch):
+    text = f'title = "t"\nwhy = "w"\nfix = "f"\nlevel = "{level}"\n[[match]]\nframes = ["*"]'
+    always = parse_signatures(f'id = "mine"\n{text}', "mine.toml")
+    snapshots: list[Snapshot] = [recorded(case.name) for case in random.Random(level).sample(CASES, 40)]
+    snapshots += [replace(each, trigger=trigger) for each in snapshots for trigger in ("timeout", "text")]
+    usual = [diagnose(each).verdict for each in snapshots]
+
+    assert [diagnose(each, always).verdict for each in snapshots] == usual
+    monkeypatch.setattr(verdict, "catalogue", lambda _: ())
+    assert [diagnose(each).verdict for each in snapshots] == usual
