@@ -16,6 +16,7 @@ from hangdiag.traces.redact import mask_text
 MAX_FILE_BYTES = 4 << 20
 MAX_SOURCE_LINE = 200
 _CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
+_ORDINARY_ERROR = re.compile(r"(?!.*(?:Cancel|Base))[\w.]*(?:Error|Exception|Expired|Empty|Full|Timeout|StopIteration)")
 _LOCK_METHODS = ("acquire", "release")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _Loop = Literal["for", "while", "clocked", "endless"]
@@ -42,6 +43,7 @@ class Scope(NamedTuple):
     released: frozenset[str] = frozenset()  # Labels whose latest earlier call is `release()`.
     acquiring: Use | None = None  # An `acquire()` on the line itself.
     loop: _Loop | None = None
+    may_catch_interrupt: bool = True  # A `try` round the line may stop a KeyboardInterrupt or a cancellation.
 
 
 def register_command(text: str) -> str:
@@ -91,7 +93,9 @@ def scope_at(path: str, line: int) -> Scope:
                 latest[use.label] = use if node.func.attr == "acquire" else None
     acquired = tuple(use for use in latest.values() if use)
     released = frozenset(label for label, use in latest.items() if not use)
-    return Scope(tuple(entered), acquired, released, acquiring, _loop_of(around))
+    return Scope(
+        tuple(entered), acquired, released, acquiring, _loop_of(around), any(map(_may_catch_interrupt, around))
+    )
 
 
 def _lines(path: str) -> list[str]:
@@ -170,6 +174,22 @@ def _own_nodes(parent: ast.AST) -> list[ast.AST]:
     return found
 
 
+def _may_catch_interrupt(statement: ast.stmt) -> bool:
+    caught = [handler.type for handler in getattr(statement, "handlers", ())]
+    names = [each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind])]
+    if not all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names):
+        return True
+    return any(_leaves(ast.Module([each], [])) for each in getattr(statement, "finalbody", ()))
+
+
+def _leaves(node: ast.AST) -> bool:
+    return any(
+        isinstance(inner, ast.Break | ast.Return | ast.Raise)
+        or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
+        for inner in _own_nodes(node)
+    )
+
+
 def _loop_of(around: list[ast.stmt]) -> _Loop | None:
     whiles = [node for node in around if isinstance(node, ast.While)]
     if not whiles:
@@ -179,14 +199,7 @@ def _loop_of(around: list[ast.stmt]) -> _Loop | None:
 
 
 def _while_kind(loop: ast.While) -> _Loop:
-    def leaves(node: ast.AST) -> bool:
-        return any(
-            isinstance(inner, ast.Break | ast.Return | ast.Raise)
-            or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
-            for inner in _own_nodes(node)
-        )
-
-    tests = [loop.test, *(node.test for node in _own_nodes(loop) if isinstance(node, ast.If) and leaves(node))]
+    tests = [loop.test, *(node.test for node in _own_nodes(loop) if isinstance(node, ast.If) and _leaves(node))]
     if any(_CLOCK.search(ast.unparse(test)) for test in tests):
         return "clocked"
-    return "endless" if isinstance(loop.test, ast.Constant) and not leaves(loop) else "while"
+    return "endless" if isinstance(loop.test, ast.Constant) and not _leaves(loop) else "while"

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from hangdiag.diagnose import graph, patterns
 from hangdiag.diagnose.chains import Chain, Weight
 from hangdiag.diagnose.naming import listed, process_name, who
-from hangdiag.diagnose.scene import Scene, is_busy, loop_frame
+from hangdiag.diagnose.scene import Scene, is_busy, is_moving
 from hangdiag.diagnose.situation import Situation
 from hangdiag.diagnose.waits import collectives, locks, pools
 from hangdiag.diagnose.waits.common import calling_line
@@ -30,11 +30,10 @@ from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Threa
 _HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.FILE_LOCK, Kind.GIL)
 # Programs that poll or sleep on a signal, but only to wait for the one command that they run.
 _WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
+_KEEPS_STATUS = frozenset(("--preserve-status", "-p"))  # With these a job that `timeout` ends can succeed.
 # Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
 _LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
 _LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
-_CAUSED_SIGNALS = frozenset(("SIGCHLD", "SIGIO", "SIGXCPU"))  # A thread of the job brings these about by running.
-_RECENT_WORK_S = 3.0
 
 
 class Proof(NamedTuple):
@@ -103,22 +102,22 @@ def _endless(scene: Scene, process: Process) -> set[int]:
     return set(_audit(process).endless)
 
 
-def _harmless(scene: Scene, process: Process) -> set[int]:
-    return set(_audit(process).harmless)
-
-
 class _Prover:
     def __init__(self, situation: Situation, goals: set[ThreadId]) -> None:
         self.scene, self.waits, self.goals = situation.scene, situation.waits, goals
         threads = [each for process in _tree(self.scene) for each in process.threads]
         # A task that has died has no wait, but it is not running either.
         self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
+        inert = {(process.id, tid) for process in _tree(self.scene) for tid in _audit(process).inert}
+        self.heartbeats = {each.id for each in threads if (self.scene.process_of(each).id, each.tid) in inert}
+        self.ticking = {process for process, _ in inert}
         self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
 
     # The proof
 
     def proof(self) -> Proof:
         processes = {id: self.scene.process_of(thread).id for id, thread in self.threads.items()}
+        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # These wake nobody by being near.
         awake = graph.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
         asleep = {id: need.wait for id, need in self.needs.items() if id not in awake}
         if not self.goals <= asleep.keys():
@@ -129,14 +128,14 @@ class _Prover:
         proved = graph.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
         if not self.goals <= proved:
             return Proof()
-        lock_cycles = [id for cycle in cycles if all(map(self._wants_a_held_lock, cycle)) for id in cycle]
-        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
         on_path = [id for id in graph.follow(self.goals, asleep) if id in proved]
         running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
+        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
+        lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
         vetoes = self._vetoes(
             running,
             is_lock_cycle=self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True),
-            may_be_parked=any(map(self._may_be_parked_on_a_lock, on_path)),
+            may_be_signal=any(map(self._may_use_lock_as_signal, on_path)),
         )
         # A launcher polls, so only the others stand still.
         still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
@@ -148,56 +147,46 @@ class _Prover:
             or bool(running and self.scene.snapshot.progress_pattern),
         )
 
-    def _wants_a_held_lock(self, id: ThreadId) -> bool:
-        return self.needs[id].wait.kind in _HELD_LOCKS and not self._may_be_parked_on_a_lock(id)
-
-    def _may_be_parked_on_a_lock(self, id: ThreadId) -> bool:
-        """To call `acquire()` on a lock that one has just taken is also a way to sleep until somebody releases it."""
-        wait, thread = self.needs[id].wait, self.threads[id]
-        if wait.kind is not Kind.LOCK or wait.releasers != (id,) or not (wanted := locks.wanted_lock(thread)):
+    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
+        if not all(self.needs[id].wait.kind in _HELD_LOCKS for id in cycle):
             return False
-        holds = [use for use in thread.locks or () if use.role == "holds" and use.key == wanted.key]
-        blocks = [use.frame for use in holds if use.basis is Basis.OBSERVED]
-        is_nested = any(None not in (frame, wanted.frame) and frame != wanted.frame for frame in blocks)
-        return not (is_nested or (blocks and calling_line(thread).startswith(("with ", "async with "))))
+        if not any(map(self._may_use_lock_as_signal, cycle)):
+            return True
+        # Threads that take turns by bare `acquire()`: a handler could have any other thread release one of them.
+        processes = {self.scene.process_of(self.threads[id]).id for id in cycle}
+        threads = (each for id in processes for each in self.scene.processes[id].threads if each.python != ())
+        return len(cycle) > 1 and all(each.id in proved for each in threads)
+
+    def _may_use_lock_as_signal(self, id: ThreadId) -> bool:
+        """Anybody may release a plain lock, so programs also use one as an event. Then no `with` block holds it."""
+        thread = self.threads[id]
+        wanted = locks.wanted_lock(thread)
+        if self.needs[id].wait.kind is not Kind.LOCK or wanted is None or wanted.owner_ident:
+            return False
+        holders = locks.holders_of(self.scene, wanted.key)
+        is_entering = calling_line(thread).startswith(("with ", "async with "))
+        return not any(
+            holder is not thread or is_entering or (None not in (use.frame, wanted.frame) and use.frame != wanted.frame)
+            for holder, use in holders
+            if use.basis is Basis.OBSERVED
+        )
 
     # The vetoes
 
-    def _vetoes(self, running: Sequence[Thread], *, is_lock_cycle: bool, may_be_parked: bool) -> Iterator[str]:
+    def _vetoes(self, running: Sequence[Thread], *, is_lock_cycle: bool, may_be_signal: bool) -> Iterator[str]:
         scene = self.scene
-        for thread in running:
-            if doubt := self._doubt_about(thread, may_be_parked):
-                yield f"{who(scene, thread)} {doubt}"
+        # Those that wake by themselves first. Any of them may be a watchdog, or be what the job is for.
+        for thread in sorted(running, key=lambda each: each.id in self.needs):
+            if may_be_signal or thread.id not in self.heartbeats or _is_at_work(thread):
+                yield f"{who(scene, thread)} can still run"
         for process in _tree(scene):
             audit, name = _audit(process), process_name(process)
             if self._is_launcher(scene.main_of(process)):
                 continue
-            is_due = bool(running) and not _CAUSED_SIGNALS.isdisjoint(audit.handlers)
             if audit.may_have_timer:
                 yield f"{name} may have set an alarm"
-            elif audit.handlers and (audit.handler_reaches_lock or is_due or not is_lock_cycle):
+            elif audit.handlers and (audit.handler_reaches_lock or not is_lock_cycle):
                 yield f"{name} handles {listed(audit.handlers)}"
-
-    def _doubt_about(self, thread: Thread, may_be_parked: bool) -> str | None:
-        """Of a thread that can still run."""
-        scene, call, activity = self.scene, thread.syscall, thread.activity
-        needs_waking = thread.id in self.needs
-        if needs_waking and scene.is_idle(thread):
-            return None  # A spare worker does only what another thread gives it, and that one is checked.
-        if not thread.python:
-            return "is awake, in code that cannot be read"
-        if thread.tid not in scene.once(_harmless, scene.process_of(thread)):
-            return "can still run, and its code may interrupt others"
-        if needs_waking:
-            return None
-        if call is None and thread.state != "running":
-            return "waits for something that could not be read"
-        if call and (call.fds or call.write_fds or call.name != ("sleep" if call.address is None else "futex")):
-            return "waits for something from outside"
-        loop = loop_frame(thread)
-        is_background = not is_busy(thread) and bool(thread.is_daemon or (loop and loop.loop == "endless"))
-        works = bool(activity and activity.change and activity.quiet_s < _RECENT_WORK_S) and not is_background
-        return "is still at work" if works or may_be_parked else None
 
     # What each wait needs
 
@@ -234,8 +223,9 @@ class _Prover:
             main = self.scene.main_of(process)
             # Below other code, `timeout` is a watchdog: the job goes on when it fires.
             is_outermost = bool(main and main.id in self.goals) or process.parent in found
+            is_deadline = is_outermost and bool(process.argv) and _KEEPS_STATUS.isdisjoint(process.argv)
             if main and main.python is None and process.name in _WRAPPERS:
-                found |= {process.id: False} if is_outermost or process.name != "timeout" else {}
+                found |= {process.id: False} if is_deadline or process.name != "timeout" else {}
             elif main and patterns.has((main.python or ())[:4], _LAUNCHERS):
                 found[process.id] = True
         return found
@@ -291,7 +281,7 @@ class _Prover:
         return _need(wait, unnamed, is_parked=True, owner_ended=True) if _audit(process).lost_threads else None
 
     def _plain_lock_need(self, thread: Thread, wait: Wait, sharers: Sequence[Process]) -> _Need | None:
-        """Anybody may release one. A thread that can reach it is not harmless, and so vetoes the proof."""
+        """Anybody may release one, but any thread that could vetoes the proof."""
         process, holders = self.scene.process_of(thread), locks.holders_of(self.scene, wait.key)
         others = [each for sharer in sharers for each in sharer.threads if each.python != () and each is not thread]
         if any(each.locks is None for each in others if self.scene.process_of(each).python_version or each.ident):
@@ -324,6 +314,8 @@ class _Prover:
         holders = {holder.id: holder for each in far for holder in each}
         if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
             return None
+        if call.fds and not (wait.idle or wait.kind is Kind.TASK or self.ticking.isdisjoint(holders)):
+            return None  # A heartbeat may print into it.
         if wait.kind is Kind.TASK:  # An event loop.
             return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
         others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]
@@ -359,6 +351,11 @@ def _need(
 ) -> _Need:
     could_also = tuple(process.id for process in sharers)
     return _Need(replace(wait, releasers=tuple(releasers), could_also=could_also, timed=False), is_parked, owner_ended)
+
+
+def _is_at_work(thread: Thread) -> bool:
+    """Code that only computes can wake nobody, but its result may be wanted."""
+    return is_busy(thread) and is_moving(thread)
 
 
 def _unguessed(wait: Wait) -> tuple[ThreadId, ...]:

@@ -28,12 +28,18 @@ def _assumed(process: Process, children: Sequence[ProcessId], outside: Collectio
         file_count=len(process.files or ()),
         children=tuple(children),
         endless=tuple(tid for tid, thread in threads.items() if _is_endless(thread, private)),
-        harmless=tuple(tid for tid, thread in threads.items() if thread.python),
+        inert=tuple(tid for tid, thread in threads.items() if _may_be_a_heartbeat(thread)),
         handlers=(),
         handler_reaches_lock=False,
         may_have_timer=False,
         lost_threads=True,
     )
+
+
+def _may_be_a_heartbeat(thread: Thread) -> bool:
+    call = thread.syscall
+    ticks = thread.state == "running" or bool(call and call.timed and call.name in ("sleep", "futex"))
+    return ticks and bool(thread.python) and not thread.is_main
 
 
 def _is_endless(thread: Thread, private_fds: set[int]) -> bool:

@@ -14,7 +14,7 @@ from tests.rules.replay import recorded
 CASES = [*HANGS, *HEALTHY]
 UNPROVED = [case.name for case in CASES if case.verdict != "stuck"]
 # These are collected item by item. Any other sequence, such as a stack, is read whole or not at all.
-ITEMISED = ("processes", "threads", "files", "history", "gaps", "objects", "values", "refs", "endless", "harmless")
+ITEMISED = ("processes", "threads", "files", "history", "gaps", "objects", "values", "refs", "endless", "inert")
 DEEPEST_FRAME = 4
 
 

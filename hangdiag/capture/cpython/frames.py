@@ -140,6 +140,18 @@ class Frames:
                     continue
         return {name: value for name, value in found.items() if value}
 
+    def managers(self, frame: RawFrame) -> list[int]:
+        """The objects of the `with` blocks that the frame is in, outermost first."""
+        heap, managers, previous = self.heap, [], ""
+        for slot in frame.live:
+            name = heap.type_of(slot).name if slot else ""
+            if previous in ("function", "method_descriptor") and slot:  # From 3.14: the method, then its object.
+                managers.append(slot)
+            elif slot and (owner := heap.bound_to(slot)):
+                managers.append(owner)
+            previous = name
+        return managers
+
     def evaluate(self, expression: ast.expr, frame: RawFrame) -> int:
         """The object that a name, attribute or subscript stands for; 0 for other expressions."""
         heap = self.heap

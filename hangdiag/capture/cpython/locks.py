@@ -101,18 +101,6 @@ class LockReader:
                 if lock := self._as_lock(address):
                     yield lock
 
-    def _managers(self, frame: RawFrame) -> list[int]:
-        """The objects of the `with` blocks that the frame is in, outermost first."""
-        heap, managers, previous = self._heap, [], ""
-        for slot in frame.live:
-            name = heap.type_of(slot).name if slot else ""
-            if previous in ("function", "method_descriptor") and slot:  # From 3.14: the method, then its object.
-                managers.append(slot)
-            elif slot and (owner := heap.bound_to(slot)):
-                managers.append(owner)
-            previous = name
-        return managers
-
     def _locks_of(self, manager: int, depth: int = 0) -> list[Lock]:
         heap = self._heap
         if lock := self._as_lock(manager):
@@ -121,7 +109,7 @@ class LockReader:
         if depth < 3 and heap.is_a(manager, "contextlib._GeneratorContextManagerBase"):
             generator = heap.get(manager, "gen")
             if self._frames.is_generator(generator) and (frame := self._frames.generator_frame(generator)):
-                inner = self._managers(frame) + self._acquired_objects(frame)
+                inner = self._frames.managers(frame) + self._acquired_objects(frame)
         elif depth < 3 and heap.is_a(manager, "contextlib._BaseExitStack"):
             inner = [heap.bound_to(heap.items(entry)[1]) for entry in heap.items(heap.get(manager, "_exit_callbacks"))]
         return [lock for each in inner if each for lock in self._locks_of(each, depth + 1)]
@@ -154,7 +142,7 @@ class LockReader:
             key, kind = self._key(lock), lock.kind
             return LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
 
-        for position, manager in enumerate(self._managers(frame)):
+        for position, manager in enumerate(self._frames.managers(frame)):
             for lock in self._locks_of(manager):
                 scope = self._scope_of(frame)
                 use = scope.entered[position] if position < len(scope.entered) else None
@@ -252,6 +240,6 @@ class LockReader:
 
     def _wanted_label(self, frame: RawFrame) -> str:
         scope = self._scope_of(frame)
-        entering = scope.entered[len(self._managers(frame)) :]
+        entering = scope.entered[len(self._frames.managers(frame)) :]
         use = scope.acquiring or (entering[0] if entering else None)
         return use.label if use else ""

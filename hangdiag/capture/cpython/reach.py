@@ -1,7 +1,7 @@
 """Which objects a thread's code could get at. That tells a queue's producer from a heartbeat beside it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from hangdiag.capture.cpython.code import Code
@@ -13,8 +13,8 @@ MAX_OBJECTS = 1500
 MAX_ITEMS = 200
 _RELEASING = "put put_nowait get get_nowait task_done set notify notify_all release wait set_result set_exception"
 _SENDING = "accept recv send sendall send_string send_json send_multipart publish write write_text touch unlink remove"
-INTERRUPTING = "kill killpg terminate send_signal pthread_kill raise_signal interrupt_main _exit abort"
-VERBS = frozenset(f"{_RELEASING} {_SENDING} {INTERRUPTING}".split())
+_INTERRUPTING = "kill killpg terminate send_signal pthread_kill raise_signal interrupt_main _exit abort"
+VERBS = frozenset(f"{_RELEASING} {_SENDING} {_INTERRUPTING}".split())
 # Where the standard library keeps what a thread will call next.
 _CALLED_LATER = {
     "threading.Timer": ("function", "args", "kwargs"),
@@ -32,10 +32,11 @@ class Reach:
         self._pending: list[int] = []
         self._unnamed: dict[str, list[int]] = defaultdict(list)  # Attributes that no code has named so far.
         self._classes: set[int] = set()
-        self._code: set[Code] = set()
+        self.code: set[Code] = set()
 
-    def explore(self, stack: Sequence[RawFrame]) -> bool:
+    def explore(self, stack: Sequence[RawFrame], objects: Iterable[int] = ()) -> bool:
         """False when there was too much to follow, so that the thread may reach anything."""
+        self._pending += objects
         for frame in stack:
             with suppress(ReadError):
                 variables = self._frames.variables(frame)
@@ -57,9 +58,9 @@ class Reach:
         self._pending += self._unnamed.pop(name, ())
 
     def _add_code(self, code: Code, module_globals: int) -> None:
-        if code in self._code:
+        if code in self.code:
             return
-        self._code.add(code)
+        self.code.add(code)
         names = self._heap.namespace(module_globals)
         for name in code.names:
             self._add_name(name)

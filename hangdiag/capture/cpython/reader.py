@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hangdiag.capture import memory as process_memory
 from hangdiag.capture import source
-from hangdiag.capture.cpython.audit import with_python_checked
+from hangdiag.capture.cpython.audit import Auditor
 from hangdiag.capture.cpython.code import Code
 from hangdiag.capture.cpython.digest import Digest, Digester
 from hangdiag.capture.cpython.frames import Frames, RawFrame
@@ -123,7 +123,9 @@ class Reader:
     def audit(self, process: Process, audit: Audit) -> Audit:
         states = self._interpreter.thread_states(self._target.tids)
         stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
-        return with_python_checked(audit, process, self._interpreter, stacks, self._origin)
+        tasks = self._tasks(process, states) if any(thread.task for thread in process.threads) else []
+        auditor = Auditor(self._interpreter, self._origin, self._scope)
+        return auditor.check(audit, process, stacks, [frame for task in tasks for frame in task.frames])
 
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin

@@ -1,8 +1,10 @@
 """The kernel's part of an audit: counts, socket timeouts, timers, signal handlers and threads that have ended."""
 
+import os
 import re
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -18,8 +20,9 @@ _NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
 _SYMBOLS_WITHIN = 1 << 20
-# What native code catches for itself: crashes, for a last traceback; a resized terminal; and libc's two signals.
-_ROUTINE = frozenset(("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "SIGWINCH", "signal 32", "signal 33"))
+NAMES_ALARM = re.compile(r"\b(?:u?alarm|setitimer)\b")
+# What native code catches for itself: crashes, for a last traceback, and libc's two signals.
+_ROUTINE = frozenset(("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "signal 32", "signal 33"))
 _SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh"))
 
 
@@ -40,8 +43,10 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
     children = [process_id(int(child)) for task in tasks for child in read_text(f"{task}/children").split()]
     endless = set(assumed.endless)
     caught = [signal_name(bit + 1) for bit in range(64) if int(stat[CAUGHT]) >> bit & 1]
-    is_shell = process.name in _SHELLS and not process.python_version
-    routine = _ROUTINE | {"SIGCHLD", "SIGINT"} if is_shell else _ROUTINE
+    script = _script_of(process)
+    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
+    if script is not None and "trap" not in script:
+        routine |= {"SIGCHLD", "SIGINT"}
     audit = replace(
         assumed,
         thread_count=len(tasks),
@@ -50,20 +55,31 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
         endless=tuple(
             each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
         ),
-        harmless=(),
+        inert=(),
         handlers=tuple(name for name in caught if name not in routine),
-        may_have_timer=_may_have_timer(process, caught, is_shell),
+        may_have_timer=_may_have_timer(process, caught, script),
         lost_threads=int(stat[_MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
     )
     return check_python(process, audit) if process.python_version else audit
 
 
-def _may_have_timer(process: Process, caught: list[str], is_shell: bool) -> bool:
+def _script_of(process: Process) -> str | None:
+    """A shell's command line and script, which it keeps open on a high descriptor. None for other programs."""
+    if process.name not in _SHELLS and not any(word in _SHELLS for word in map(os.path.basename, process.argv[:1])):
+        return None
+    text, high = read_text(f"/proc/{process.pid}/cmdline"), (each for each in process.files or () if each.fd >= 10)
+    for path in (f"/proc/{process.pid}/fd/{each.fd}" for each in high if each.kind == "file" and each.mode == "r"):
+        with suppress(OSError):
+            text += read_text(path) if os.path.isfile(path) and os.path.getsize(path) < _SYMBOLS_WITHIN else ""
+    return text
+
+
+def _may_have_timer(process: Process, caught: list[str], script: str | None) -> bool:
     """The kernel lists POSIX timers, but not alarms. So look for a handler, or for a program that could set one."""
     if read_text(f"/proc/{process.pid}/timers"):
         return True
-    if is_shell and all(each.syscall and each.syscall.name == "wait" for each in process.threads):
-        return False  # With an EXIT trap it catches every fatal signal, but it sets no alarm while a command runs.
+    if script is not None and all(each.syscall and each.syscall.name == "wait" for each in process.threads):
+        return bool(NAMES_ALARM.search(script))  # With an EXIT trap it catches SIGALRM, as it does any fatal signal.
     if not _TIMER_SIGNALS.isdisjoint(caught) or process.python_version:
         return not _TIMER_SIGNALS.isdisjoint(caught)
     try:

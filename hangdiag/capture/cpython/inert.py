@@ -1,0 +1,204 @@
+"""Is a thread only a heartbeat? It is if all that its code can get at is on the lists here: it sleeps, counts, logs.
+
+Anything else might be a watchdog, and so might whatever cannot be read.
+"""
+
+import builtins
+import datetime
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from hangdiag.capture.cpython.code import Code
+from hangdiag.capture.cpython.frames import RawFrame
+from hangdiag.capture.cpython.heap import CONTAINERS, SCALARS, Type
+from hangdiag.capture.cpython.interpreter import Interpreter
+from hangdiag.capture.memory import ReadError
+from hangdiag.traces.frames import python_frame
+
+_MAX_OBJECTS, _MAX_ITEMS = 1500, 200
+_WHOLE_MODULES = frozenset(("time", "math", "random", "_random", "datetime"))
+_LOGGING = "debug info warning error exception critical log getLogger"
+_FUNCTIONS = frozenset(
+    (
+        "threading.wait",
+        "threading.is_set",
+        "posix.getpid",
+        "itertools.count",
+        *(f"logging.{each}" for each in _LOGGING.split()),
+    )
+)
+_FRAMES = _FUNCTIONS | {"threading.run", "threading._bootstrap", "threading._bootstrap_inner"}
+_PLAIN_TYPES = frozenset(("bytes", "range", "range_iterator", "itertools.count", "random.Random"))
+# Instances of these are searched like those of the program's own classes.
+_SEARCHED_TYPES = frozenset(("object", "threading.Event", "threading.Thread", "threading.Timer"))
+_LOGGERS = frozenset(("logging.Logger", "logging.RootLogger"))
+_STREAMS = frozenset(
+    ("NoneType", "_io.TextIOWrapper", "_io.StringIO", "_pytest.capture.EncodedFile", "_pytest.capture.CaptureIO")
+)
+_LOG_CLASSES = (
+    "logging.StreamHandler",
+    "logging.FileHandler",
+    "logging.NullHandler",
+    "logging._StderrHandler",
+    "logging.Formatter",
+    "logging.handlers.RotatingFileHandler",
+    "logging.handlers.TimedRotatingFileHandler",
+    "_pytest.logging.",
+    "NoneType",
+)
+_BUILTINS = (
+    "abs all any bool dict divmod enumerate float format int isinstance len list max min print range repr round set"
+    " sorted str sum tuple zip Exception"
+)
+_VALUE_TYPES = (str, bytes, int, float, list, dict, set, deque, datetime.datetime, datetime.timedelta)
+_PLAIN_NAMES = (
+    frozenset(_BUILTINS.split())
+    | _WHOLE_MODULES
+    | {"write", "flush", *_LOGGING.split()}
+    | {name for kind in _VALUE_TYPES for name in dir(kind) if not name.startswith("_") and not hasattr(builtins, name)}
+)
+
+
+class _NotInert(Exception):
+    pass
+
+
+def is_inert(interpreter: Interpreter, stack: Sequence[RawFrame], is_stdlib: Callable[[Code], bool]) -> bool:
+    try:
+        _Search(interpreter, is_stdlib).run(stack)
+    except (_NotInert, ReadError):
+        return False
+    return True
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _NotInert
+
+
+class _Search:
+    def __init__(self, interpreter: Interpreter, is_stdlib: Callable[[Code], bool]) -> None:
+        self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
+        self._is_stdlib = is_stdlib
+        self._pending: list[int] = []
+        self._seen: set[int] = {0}
+        self._names: set[str] = set()  # Every global and attribute that the code mentions.
+        self._namespaces: list[dict[str, int]] = []  # Wherever such a name may be looked up.
+
+    def run(self, stack: Sequence[RawFrame]) -> None:
+        heap, module = self._heap, self._interpreter.module
+        for frame in stack:
+            self._add_frame(frame)
+        # Any code can get to these, by printing or by raising.
+        self._pending += [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr")]
+        if heap.is_a(on_error := heap.get(module("threading"), "excepthook"), "function"):
+            self._pending.append(on_error)
+        while self._pending:
+            while self._pending:
+                if (address := self._pending.pop()) not in self._seen:
+                    self._seen.add(address)
+                    _require(len(self._seen) < _MAX_OBJECTS)
+                    self._visit(address)
+            named = (each[name] for each in self._namespaces for name in self._names & each.keys())
+            self._pending = [address for address in named if address not in self._seen]
+        # A name that was found nowhere is another builtin, or a module that the code imports when it gets there.
+        _require(not self._names.difference(_PLAIN_NAMES, *self._namespaces))
+        _require(not any(hasattr(builtins, name) for name in self._names - _PLAIN_NAMES))
+
+    def _add_frame(self, frame: RawFrame) -> None:
+        variables = self._frames.variables(frame)
+        if not self._is_stdlib(frame.code):
+            _require(frame.code.name != "<module>")
+            self._add_code(frame.code, frame.globals)
+            self._pending += [*variables.values(), *frame.live]
+            return
+        name = _name_of(frame.code)
+        _require(name in _FRAMES or name.startswith("logging."))
+        if name == "threading.run":  # A Timer has yet to call its function.
+            self._pending += [self._heap.get(variables.get("self", 0), each) for each in ("function", "args", "kwargs")]
+
+    def _add_code(self, code: Code, module_globals: int) -> None:
+        self._names.update(code.names)
+        namespace = self._heap.namespace(module_globals)
+        self._pending += [namespace[name] for name in code.names if name in namespace]
+        self._namespaces.append(dict.fromkeys(namespace.keys() & code.names, 0))
+        for constant in self._heap.items(code.constants):
+            if self._heap.is_a(constant, "code"):
+                self._add_code(self._frames.code(constant), module_globals)
+
+    def _visit(self, address: int) -> None:
+        heap = self._heap
+        kind = heap.type_of(address)
+        if kind.name in (*SCALARS, *_PLAIN_TYPES, *_STREAMS) or kind.name.startswith("datetime."):
+            return
+        if kind.name in CONTAINERS:
+            _require(heap.length(address) <= _MAX_ITEMS)
+            keys = [key for key, _ in heap.entries(address)] if kind.name == "dict" else []
+            self._pending += [*keys, *heap.items(address)]
+        elif kind.name in ("cell", "method"):
+            self._pending += [heap.field(address, index) for index in range(1 + (kind.name == "method"))]
+        elif kind.name == "function":
+            self._visit_function(address)
+        elif kind.name == "builtin_function_or_method":
+            owner = heap.scalar(heap.get(heap.bound_to(address), "__name__"))
+            name = heap.memory.c_string(heap.memory.word(heap.field(address, 0)))
+            is_plain = owner in _WHOLE_MODULES or (owner == "builtins" and name in _PLAIN_NAMES)
+            _require(is_plain or f"{owner}.{name}" in _FUNCTIONS)
+        elif kind.name == "module":
+            self._visit_module(address)
+        elif kind.builtin == "type":
+            name = heap.type_at(address).name
+            _require(name in _PLAIN_TYPES or name.startswith("datetime."))
+        elif kind.name in _LOGGERS:
+            self._check_logging(address)
+        else:
+            self._visit_instance(address, kind)
+
+    def _visit_function(self, address: int) -> None:
+        heap, code = self._heap, self._frames.function_code(address)
+        if not self._is_stdlib(code):
+            self._add_code(code, heap.get(address, "__globals__"))
+            self._namespaces.append(heap.attributes(address))
+            defaults = heap.memory.words(address + heap.layout["function_defaults"], 2)  # Then the keyword-only ones.
+            self._pending += [heap.get(address, "__closure__"), *defaults]
+        elif (name := _name_of(code)).startswith("logging."):
+            _require(name in _FUNCTIONS)
+            self._check_logging(0)
+        else:
+            _require(name in _FUNCTIONS or name.partition(".")[0] in _WHOLE_MODULES)
+
+    def _visit_module(self, address: int) -> None:
+        attributes = self._heap.attributes(address)
+        is_plain = self._heap.scalar(attributes.get("__name__", 0)) in _WHOLE_MODULES
+        _require(is_plain or "__getattr__" not in attributes)
+        self._namespaces.append(dict.fromkeys(attributes, 0) if is_plain else attributes)
+
+    def _visit_instance(self, address: int, kind: Type) -> None:
+        heap = self._heap
+        self._namespaces.append(heap.attributes(address))
+        for base in kind.mro:
+            namespace = heap.class_namespace(base) if base.is_class else {}
+            self._namespaces.append(namespace)
+            if base.name not in _SEARCHED_TYPES:
+                module = self._interpreter.module(base.name.rpartition(".")[0])
+                file = str(heap.scalar(heap.get(module, "__file__")))
+                _require(base.is_class and file.endswith(".py") and python_frame("", file).origin != "stdlib")
+                # Python calls these without their being named.
+                special = (each for name, each in namespace.items() if name.startswith("__") and name != "__init__")
+                self._pending += [each for each in special if heap.is_a(each, "function")]
+
+    def _check_logging(self, logger: int) -> None:
+        """Every handler in the process only writes to a file, and no filter of the program's is on the way."""
+        heap, logging = self._heap, self._interpreter.module("logging")
+        handlers = [heap.field(each, 0) for each in heap.items(heap.get(logging, "_handlerList"))]
+        for each in filter(None, (logger, heap.get(logging, "root"), *handlers)):
+            _require(not heap.items(heap.get(each, "filters")))
+        for handler in handlers:
+            parts = filter(None, (handler, heap.attributes(handler).get("formatter")))
+            _require(all(heap.type_of(each).name.startswith(_LOG_CLASSES) for each in parts))
+            self._pending.append(heap.attributes(handler).get("stream", 0))
+
+
+def _name_of(code: Code) -> str:
+    frame = python_frame(code.name, code.file)
+    return f"{frame.module}.{frame.name}"
