@@ -1,5 +1,5 @@
 name: hangdiag
-description: Run a command. If it hangs, end it early, say why, and upload a report.
+description: Run a command. If it hangs, say why and upload a report. Set kill-after to end any hang early.
 branding:
   icon: clock
   color: red
@@ -15,7 +15,13 @@ inputs:
     description: Diagnose and end the command at this deadline. Keep it below the job's timeout-minutes.
     required: false
   on-stall:
-    description: auto (the default) ends the command only when it cannot proceed; kill, at any stall; report, never.
+    description: auto (the default) ends the command only for a proved deadlock; kill, at any stall; report, never.
+    required: false
+  kill-after:
+    description: End a command that stays stalled this long after its report, proved or not. Without it, most hangs run on until the timeout.
+    required: false
+  grace:
+    description: The time between SIGTERM and SIGKILL when hangdiag ends the command. The default is 3s.
     required: false
   working-directory:
     description: Where the command runs.
@@ -72,17 +78,21 @@ runs:
         STEP_STALL: ${{ inputs.stall }}
         STEP_TIMEOUT: ${{ inputs.timeout }}
         STEP_ON_STALL: ${{ inputs.on-stall }}
+        STEP_KILL_AFTER: ${{ inputs.kill-after }}
+        STEP_GRACE: ${{ inputs.grace }}
       run: |
         if [ -z "$STEP_RUN" ]; then
           echo "::error title=hangdiag::The input 'run' is empty. Give it the command to watch."
           exit 125
         fi
-        export -n STEP_HOME STEP_RUN STEP_STALL STEP_TIMEOUT STEP_ON_STALL
+        export -n STEP_HOME STEP_RUN STEP_STALL STEP_TIMEOUT STEP_ON_STALL STEP_KILL_AFTER STEP_GRACE
         # A cancel signals only the step's top process, so that has to be hangdiag.
         exec "$STEP_HOME/venv/bin/python" -I -m hangdiag run --report-dir "$STEP_HOME/report" \
           ${STEP_STALL:+"--stall=$STEP_STALL"} \
           ${STEP_TIMEOUT:+"--timeout=$STEP_TIMEOUT"} \
           ${STEP_ON_STALL:+"--on-stall=$STEP_ON_STALL"} \
+          ${STEP_KILL_AFTER:+"--kill-after=$STEP_KILL_AFTER"} \
+          ${STEP_GRACE:+"--grace=$STEP_GRACE"} \
           -- bash --noprofile --norc -e -o pipefail -c "$STEP_RUN"
 
     - name: Read the report

@@ -6,8 +6,9 @@
 #     variables:
 #       HANGDIAG_PACKAGE: git+https://HOST/PATH/hangdiag.git
 #     script:
-#       - hangdiag run --timeout 25m -- pytest
+#       - hangdiag run --kill-after 2m --timeout 25m -- pytest
 #
+# Without --kill-after, only a proved deadlock is ended before the timeout.
 # Keep --timeout below the job's timeout: GitLab uploads nothing from a job that reaches its own.
 .hangdiag:
   before_script:

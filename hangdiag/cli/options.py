@@ -30,8 +30,10 @@ def setting(
     return click.option(*(declarations or [f"--{name}"]), default=None, callback=resolve, **attributes)
 
 
-def switch(name: str, help: str, parameter: str | None = None) -> Callable[[Command], Command]:
-    return setting(name, f"--{name}/--no-{name}", parameter or name.replace("-", "_"), fallback=False, help=help)
+def switch(
+    name: str, help: str, parameter: str | None = None, *, fallback: bool = False
+) -> Callable[[Command], Command]:
+    return setting(name, f"--{name}/--no-{name}", parameter or name.replace("-", "_"), fallback=fallback, help=help)
 
 
 def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:

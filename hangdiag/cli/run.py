@@ -14,7 +14,7 @@ from hangdiag.watch.supervisor import supervise
 Exit status: the command's own; 124 if hangdiag ended it; 125 if hangdiag failed;
 126 if the command cannot be run; 127 if it was not found.
 
-Send hangdiag SIGUSR1 for a report at any time.""",
+Send hangdiag SIGUSR1 for a report at any time. A job that has a handler for it gets it too.""",
 )
 @options.stall_option
 @options.setting("timeout", metavar="DURATION", help="Diagnose and end the job at this deadline, whatever it is doing.")
@@ -22,7 +22,23 @@ Send hangdiag SIGUSR1 for a report at any time.""",
     "on-stall",
     fallback=options.DEFAULTS.on_stall,
     type=click.Choice(ON_STALL),
-    help="auto ends the job only when it cannot proceed; kill, at any stall; report, never.  [default: auto]",
+    help="auto ends the job only for a proved deadlock; kill, at any stall; report, never.  [default: auto]",
+)
+@options.setting(
+    "kill-after",
+    metavar="DURATION",
+    help="End a job that stays stalled this long after its report, proved or not. 0: at once.",
+)
+@options.setting(
+    "grace",
+    fallback=options.DEFAULTS.grace,
+    metavar="DURATION",
+    help="The time between SIGTERM and SIGKILL when hangdiag ends a job.  [default: 3s]",
+)
+@options.switch(
+    "adopt-orphans",
+    "Become the parent of the job's orphans, so as to read and end them.  [default: on]",
+    fallback=options.DEFAULTS.adopt_orphans,
 )
 @options.setting("progress", metavar="REGEX", help="Count only matching lines of output as progress.")
 @options.default_report_dir_option

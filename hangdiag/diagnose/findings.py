@@ -54,11 +54,19 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
         shape=chain.shape if len(links) == len(chain.links) else "unknown",
         basis=min((step.basis for step in steps), key=lambda basis: basis.strength),
         chain=steps,
+        evidence=(*_adoptions(on_chain.values()), *match.evidence),
         location=naming.as_location(match.frame) if match.frame else _own_line([blame, *reversed(links)]),
         at_exit=any(chain.scene.at_exit(link.thread) for link in links),
         victims=fold(chain.situation, victims),
         also_matches=tuple(also_matches),
     )
+
+
+def _adoptions(links: Iterable[Link]) -> list[str]:
+    """The one way in which watching changes what a job sees, so it may be the cause."""
+    pids = ", ".join(dict.fromkeys(f"pid {link.process.pid}" for link in links if link.process.adopted))
+    text = f"hangdiag adopted {pids} as an orphan, so getppid() there gives hangdiag's pid and not init's."
+    return [f"{text} If the job depends on that, use --no-adopt-orphans."] if pids else []
 
 
 def _is_held_up(wait: Wait) -> bool:

@@ -9,7 +9,9 @@ import pytest
 _VALUE_OPTIONS = {
     "stall": ("DURATION", "No progress for this long is a stall (default: 30s)"),
     "timeout": ("DURATION", "Diagnose and end a test that runs this long, fixtures included"),
-    "on-stall": ("auto|kill|report", "End a stalled test only when it cannot proceed (default), always, or never"),
+    "on-stall": ("auto|kill|report", "End a stalled test only for a proved deadlock (default), always, or never"),
+    "kill-after": ("DURATION", "End a test that stays stalled this long after its report, proved or not"),
+    "grace": ("DURATION", "The time between SIGTERM and SIGKILL when a test is ended (default: 3s)"),
     "report-dir": ("DIR", "Where to write a report (default: hangdiag-report)"),
 }
 _SESSION = "hangdiag-session"

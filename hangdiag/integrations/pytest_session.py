@@ -13,7 +13,8 @@ from hangdiag.integrations.pytest_link import Link
 from hangdiag.integrations.pytest_xdist import VERDICT_FILE, HungWorkers
 from hangdiag.watch import settings
 
-_SHARED_OPTIONS = ("stall", "timeout", "on-stall", "report-dir", "native", "native-all", "probe", "sudo", "rules")
+_ENDING_OPTIONS = ("stall", "timeout", "on-stall", "kill-after", "grace")
+_SHARED_OPTIONS = (*_ENDING_OPTIONS, "report-dir", "native", "native-all", "probe", "sudo", "rules")
 _JUNIT_INI = ("suite_name", "logging", "duration_report", "family", "log_passing_tests")
 _Wrapper = Generator[None, object, None]
 

@@ -113,6 +113,7 @@ class _PytestWatcher:
             self._restart_timeout()
         before, self._terms = self._terms, (self._limits.get("stall", self._settings.stall), tid)
         self._watcher = self._watcher or Watcher(self._build_coordinator, self._wake, lambda: self._phase is None)
+        self._watcher.kill_after_flag = "--hangdiag-kill-after"
         self._watcher.note_progress()
         if before and before != self._terms:
             self._watcher.rebuild()
@@ -145,13 +146,15 @@ class _PytestWatcher:
 
     def _end(self, hung: _Phase, request: Request) -> None:
         reason = "stalled" if request.trigger == "stall" else f"reached its timeout of {spell_duration(self._timeout)}"
+        if request.is_overdue:
+            reason = f"stayed stalled for --hangdiag-kill-after {spell_duration(self._settings.kill_after or 0)}"
         ending = f"{hung.test.name} ({hung.test.phase}) {reason}"
         try:
             self._leave_word(hung, request.diagnosis, ending)
         except Exception as error:
             say_internal_error(error, " while saving the test results")
         say(f"ending {'the worker' if self._verdict_file else 'pytest'}: {ending}")
-        for survivor in Tree(self._target.pid, remembered=self._history.processes()).end():
+        for survivor in Tree(self._target.pid, remembered=self._history.processes()).end(self._settings.grace):
             say(survivor)
         self._connected = False
 

@@ -70,6 +70,7 @@ class Process(Seen, frozen=True, kw_only=True):
     started: float | None = None  # Tells this process from a later one with its pid.
     in_tree: bool = True  # False: found only because it shares a pipe, socket or lock with the tree.
     orphan: bool = False  # The process that started it has exited.
+    adopted: bool = False  # An orphan whose parent is now hangdiag, at hangdiag's own request.
     forked_without_exec: bool | None = None
     caught_signals: tuple[str, ...] | None = None  # "SIGALRM"
     python_version: str | None = None  # "3.12.10", "3.14.0t"

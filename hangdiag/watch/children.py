@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_FLAGS, _PF_FORKNOEXEC = 6, 0x40
 
 
 def children_of(parents: Collection[int]) -> dict[int, int]:
@@ -32,6 +33,12 @@ def thread_ids(pid: int) -> list[int]:
 def adopted_children() -> list[int]:
     """Our main thread's children: the command and its orphans, but not the collectors that other threads start."""
     return _listed_children(os.getpid(), [os.getpid()])
+
+
+def is_unexecuted_fork(pid: int) -> bool:
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return bool(int(file.read().rpartition(b")")[2].split()[_FLAGS]) & _PF_FORKNOEXEC)
+    return False
 
 
 def _listed_children(pid: int, tids: list[int]) -> list[int]:

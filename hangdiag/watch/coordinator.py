@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from hangdiag.capture.recorder_pipe import add_flight_records, has_recorder_pipe
 from hangdiag.diagnose import diagnose, native_wanted
 from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
+from hangdiag.watch.countdown import Countdown, Stall
 from hangdiag.watch.draft import Draft
 from hangdiag.watch.monitor import Monitor
+from hangdiag.watch.recalling_monitor import RecallingMonitor
 from hangdiag.watch.settings import Settings
 
 NATIVE_BUDGET_S = 20.0
@@ -20,6 +22,8 @@ PROBE_BUDGET_S = 8.0
 RECORDER_BUDGET_S = 8.0
 _PUBLISH_S = 1.0
 _SAME_CAUSE_REPORTS = 3
+_SPINS_BELOW_S = 0.1
+_FRESH_S = 1.5
 _FATAL_VERDICTS = {"auto": ("stuck",), "kill": ("stuck", "suspect", "unknown"), "report": ()}
 
 
@@ -35,11 +39,16 @@ class Coordinator:
         in_job_log: bool = False,
         amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
         excuses: Callable[[Diagnosis], bool] = lambda _: False,
+        is_handling_signal: Callable[[], bool] = lambda: False,
     ) -> None:
         """`amend` adds what only the caller knows to each snapshot. `excuses` picks out waits that are no hang."""
         self.excuses = excuses
         self.monitor = monitor
         self.settings = settings
+        self.countdown = Countdown(settings.kill_after)
+        self.stall = Stall(0, spins=False)  # The one that was judged last.
+        self.before_signal: Snapshot | None = None  # While set, a report for a signal shows this.
+        self._is_handling_signal = is_handling_signal
         self._stream = stream
         self._in_job_log = in_job_log
         self._amend = amend
@@ -50,6 +59,8 @@ class Coordinator:
     def judge_stall(self) -> Draft | None:
         """Look at a stall that the monitor found. None when the job is only slow; nothing is written then."""
         draft = self._begin("stall")
+        quiet_s = draft.diagnosis.snapshot.quiet_s or 0
+        self.stall = Stall(time.monotonic() - quiet_s, spins=quiet_s < _SPINS_BELOW_S)
         if self.excuses(draft.diagnosis):
             self.discard()
             return None
@@ -83,12 +94,25 @@ class Coordinator:
         """A passive look that will be reported whatever it shows."""
         return self._begin(trigger)
 
+    def keep_latest_look(self) -> bool:
+        """From any thread, just before a signal changes the job. False if there has been no look."""
+        if not (isinstance(self.monitor, RecallingMonitor) and (seen := self.monitor.latest)):
+            return False
+        gaps = seen.gaps
+        if (age_s := time.time() - (seen.taken_at or 0)) > _FRESH_S:
+            detail = f"The signal could not wait for a new look, so this one is from {age_s:.0f} s before it."
+            gaps += (Gap(source="capture", reason="timed-out", detail=detail),)
+        self.before_signal = self._amend(replace(seen, trigger="signal", gaps=gaps))
+        return True
+
     def deepen(self, draft: Draft, *, ending: bool, due: float | None = None) -> None:
         """Put report.json on disk, then try the sources that pause a process. `due`: when the report must be out."""
         draft.save()
         if ending and draft.held_back:
             draft.withdraw_skipped_native()
         self._add_native(draft, self._wanted(draft), ending=ending, due=due)
+        if self._must_spare(ending=ending):
+            return
         if has_recorder_pipe(draft.diagnosis.snapshot) and (recorder_s := _budget(RECORDER_BUDGET_S, due)):
             self._improve(draft, "flight-recorder", lambda seen: self._take_flight_records(seen, recorder_s))
         if (ending or self.settings.probe) and (budget_s := _budget(PROBE_BUDGET_S, due)):
@@ -108,7 +132,10 @@ class Coordinator:
 
     def salvage(self, trigger: Trigger) -> bool:
         """From another thread, when time is up: publish what the capture under way has so far."""
-        if (draft := self._draft) is None:
+        draft = self._draft
+        if trigger == "signal" and (seen := self.before_signal) and not (draft and draft.diagnosis.trigger == trigger):
+            draft = self._new_draft(self._diagnose_or_admit(seen))
+        if draft is None:
             return False
         late = Gap(source="capture", reason="timed-out", detail="The report was due before every source had answered.")
         snapshot = draft.diagnosis.snapshot
@@ -119,11 +146,20 @@ class Coordinator:
         snapshot = self._look(trigger)
         # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
         diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
-        self._draft = Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)
+        self._draft = self._new_draft(diagnosis)
         return self._draft
 
+    def _new_draft(self, diagnosis: Diagnosis) -> Draft:
+        return Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)
+
     def _look(self, trigger: Trigger) -> Snapshot:
+        if trigger == "signal" and (seen := self.before_signal):
+            return seen
         return self._amend(self.monitor.snapshot(trigger))
+
+    def _must_spare(self, *, ending: bool) -> bool:
+        """A pause could cost a job that is handling a signal its checkpoint."""
+        return self._is_handling_signal() and not ending
 
     def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
         from hangdiag.capture.native import add_native_stacks
@@ -161,7 +197,7 @@ class Coordinator:
     ) -> None:
         untried = tuple(process for process in wanted if process not in draft.native_tried)
         budget_s = _budget(NATIVE_BUDGET_S, due)
-        if self.settings.native == "none" or not untried or not budget_s:
+        if self.settings.native == "none" or not untried or not budget_s or self._must_spare(ending=ending):
             return
         draft.native_tried.update(untried)
         earlier_gaps = draft.diagnosis.snapshot.gaps

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
-from hangdiag.watch.children import children_of, thread_ids
+from hangdiag.watch.children import children_of, is_unexecuted_fork, thread_ids
 from hangdiag.watch.history_lineage import Lineage
 
-_PF_FORKNOEXEC = 0x40
-_FLAGS, _EXIT_CODE = 6, 49  # Fields of /proc/PID/stat, counted from the state.
+_EXIT_CODE = 49  # A field of /proc/PID/stat, counted from the state.
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("=Q52xi")
@@ -50,7 +49,7 @@ class Poller:
         except psutil.Error:
             return False
         self._lineage.found(pid, parent, name, thread_ids(pid))
-        if note_forks and parent and _is_unexecuted_fork(pid):
+        if note_forks and parent and is_unexecuted_fork(pid):
             self._lineage.forked(parent, pid, time.monotonic())
         return True
 
@@ -81,7 +80,7 @@ class Poller:
             lineage.thread_started(pid, tid)
         for tid in member.threads.keys() - tids if tids else ():
             lineage.thread_ended(pid, tid, now)
-        if member.fork and tids and not _is_unexecuted_fork(pid):
+        if member.fork and tids and not is_unexecuted_fork(pid):
             member.fork = None
 
     def _collected_status(self, pid: int) -> int | None:
@@ -102,7 +101,3 @@ def _read_stat(pid: int) -> list[bytes]:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
         return file.read().rpartition(b")")[2].split()
     return []
-
-
-def _is_unexecuted_fork(pid: int) -> bool:
-    return bool((stat := _read_stat(pid)) and int(stat[_FLAGS]) & _PF_FORKNOEXEC)

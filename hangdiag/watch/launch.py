@@ -20,16 +20,19 @@ class LaunchError(Exception):
         self.status = status
 
 
-def launch(command: Sequence[str], *, own_group: bool, redirect: Mapping[int, int], prepare: Callable[[], None]) -> int:
-    """Give the command's pid. `prepare` runs in the child, last. There must be no other thread yet."""
+def launch(command: Sequence[str], *, group: int, redirect: Mapping[int, int], prepare: Callable[[], None]) -> int:
+    """Give the command's pid. It joins `group` and never leads it, since a leader cannot call setsid.
+
+    `prepare` runs in the child, last. There must be no other thread yet.
+    """
     environment = _inherited_environment()
     supervisor = os.getpid()
     failure, failure_input = os.pipe()
     pid = os.fork()
     if pid == 0:
         try:
-            if own_group:
-                os.setpgid(0, 0)
+            if group != os.getpgrp():
+                os.setpgid(0, group)
             for descriptor, replacement in redirect.items():
                 os.dup2(replacement, descriptor)
             prctl.allow_reader(supervisor)

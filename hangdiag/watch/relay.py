@@ -101,6 +101,7 @@ class _Copier:
 
     def run(self) -> NoReturn:
         signal.signal(signal.SIGWINCH, self._resize)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGWINCH])
         self._control.setblocking(False)
         listening = [self._control.fileno()]
         while self._sources:

@@ -28,6 +28,9 @@ class Settings(NamedTuple):
     stall: float = 30.0
     timeout: float | None = None
     on_stall: str = "auto"
+    kill_after: float | None = None
+    grace: float = 3.0
+    adopt_orphans: bool = True
     report_dir: str = "hangdiag-report"
     native: str = "auto"
     native_all: bool = False
@@ -53,6 +56,10 @@ def _stall(value: object) -> float:
 
 def _timeout(value: object) -> float | None:
     return None if value == "none" else _duration(value) or None
+
+
+def _kill_after(value: object) -> float | None:
+    return None if value == "none" else _duration(value)
 
 
 def _one_of(choices: tuple[str, ...]) -> Callable[[object], object]:
@@ -92,6 +99,9 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "stall": _stall,
     "timeout": _timeout,
     "on-stall": _one_of(ON_STALL),
+    "kill-after": _kill_after,
+    "grace": _duration,
+    "adopt-orphans": _switch,
     "report-dir": _text,
     "native": _one_of(NATIVE),
     "native-all": _switch,

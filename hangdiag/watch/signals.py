@@ -8,8 +8,9 @@ import sys
 import threading
 
 CANCELS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-PASSED_ON = (signal.SIGQUIT, signal.SIGUSR2, signal.SIGALRM, signal.SIGABRT)
-_CAUGHT = (*CANCELS, *PASSED_ON, signal.SIGUSR1, signal.SIGCHLD, signal.SIGCONT)
+# Those that stop a process, and those that hangdiag's own faults and writes cause, are left as they are.
+_LEFT_ALONE = ("KILL", "STOP", "TSTP", "TTIN", "TTOU", "SEGV", "BUS", "FPE", "ILL", "TRAP", "SYS", "PIPE", "XFSZ")
+_CAUGHT = signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _LEFT_ALONE}
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _SI_KERNEL = 0x80
 _WAKE = 0
@@ -22,6 +23,16 @@ def has_terminal() -> bool:
     except OSError:
         return False
     return True
+
+
+def signal_sets(pid: int) -> dict[str, set[int]]:
+    """SigCgt, SigIgn, SigBlk and ShdPnd, as /proc names them. Empty where it does not."""
+    sets = {}
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
+        for name, _, mask in (line.partition(":") for line in status):
+            if name in ("SigCgt", "SigIgn", "SigBlk", "ShdPnd"):
+                sets[name] = {number for number in range(1, signal.NSIG) if int(mask, 16) >> (number - 1) & 1}
+    return sets
 
 
 def _in_foreground() -> bool:
@@ -52,33 +63,30 @@ class Signals:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._inherited_mask)
 
     def listen(self) -> None:
-        unblocked = set(_CAUGHT)
-        if self._shares_terminal and sys.platform == "linux":
+        sifted = {signal.SIGXCPU, *(_KEYBOARD if self._shares_terminal else ())} if sys.platform == "linux" else set()
+        if sifted:
             # Collectors inherit this mask, so Ctrl-C cannot kill one while it has a process paused.
-            unblocked -= set(_KEYBOARD)
-            threading.Thread(target=self._drop_keystrokes, name="keyboard", daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, unblocked)
+            threading.Thread(target=self._drop_the_kernels, args=[sifted], name="sifter", daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _CAUGHT - sifted)
 
-    def _drop_keystrokes(self) -> None:
-        """The terminal gives Ctrl-C to the command too. What `kill` sent to hangdiag alone must still be passed on."""
+    def _drop_the_kernels(self, numbers: set[int]) -> None:
+        """The command gets Ctrl-C too, and has a CPU limit of its own. What `kill` sent must still be passed on."""
         while sys.platform == "linux":
-            received = signal.sigwaitinfo(_KEYBOARD)
-            if received.si_code != _SI_KERNEL:
-                self.wake(received.si_signo)
+            received = signal.sigwaitinfo(numbers)
+            self._wake(_WAKE if received.si_code == _SI_KERNEL else received.si_signo)
 
-    def wake(self, number: int = _WAKE) -> None:
-        """Make `wait` return, from any thread."""
+    def _wake(self, number: int) -> None:
         with contextlib.suppress(BlockingIOError):
             os.write(self._queue_input, bytes([number]))
 
     def wait(self, timeout_s: float) -> list[int]:
-        """The signals received, in order and each once. Keystrokes that the command also got are left out."""
+        """The signals received, in order. Keystrokes that the command also got are left out."""
         # With descriptors inherited from a launcher, ours may be too high for select().
         poller = select.poll()
         poller.register(self._queue, select.POLLIN)
         if not poller.poll(1000 * min(max(timeout_s, 0), _LONGEST_WAIT_S)):
             return []
-        received = [number for number in dict.fromkeys(os.read(self._queue, 4096)) if number != _WAKE]
+        received = [number for number in os.read(self._queue, 4096) if number != _WAKE]
         if self._shares_terminal and sys.platform != "linux" and _in_foreground():
             return [number for number in received if number not in _KEYBOARD]
         return received

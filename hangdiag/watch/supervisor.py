@@ -1,12 +1,11 @@
-"""`hangdiag run`: the main thread. It handles signals, exits and the deadline, and never reads the job's memory."""
+"""`hangdiag run`: the main thread. It handles exits and deadlines, and never reads the job's memory."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -14,13 +13,18 @@ from typing import TYPE_CHECKING, NoReturn
 from hangdiag.watch import history_kernel, prctl
 from hangdiag.watch.children import adopted_children, children_of
 from hangdiag.watch.console import say, say_internal_error, spell_duration
+from hangdiag.watch.forwarder import Forwarder
+from hangdiag.watch.group_listener import GroupListener
 from hangdiag.watch.launch import LaunchError, launch, reap
 from hangdiag.watch.settings import Settings
-from hangdiag.watch.signals import CANCELS, PASSED_ON, Signals, die_of, has_terminal
+from hangdiag.watch.signals import Signals, die_of, has_terminal
 
 if TYPE_CHECKING:
+    from hangdiag.model import Snapshot
     from hangdiag.watch.coordinator import Coordinator
+    from hangdiag.watch.delivery import Delivery
     from hangdiag.watch.history import History
+    from hangdiag.watch.monitor import Monitor
     from hangdiag.watch.nodes.board import Board
     from hangdiag.watch.relay import Relay
     from hangdiag.watch.tree import Tree
@@ -30,7 +34,7 @@ ENDED_BY_HANGDIAG = 124
 WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
-_ONE_CANCEL_S = 15.0  # Signals this close together are one cancellation, and get one report.
+_SETTLING_POLL_S = 0.05
 _HEARTBEAT_S = 2.0
 _LAUNCHER_VARIABLES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "PET_NNODES")
 
@@ -51,30 +55,38 @@ def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
 class _Supervisor:
     def __init__(self, command: Sequence[str], settings: Settings) -> None:
         self._settings = settings
+        shares_terminal = has_terminal()
+        self._signals = Signals(shares_terminal=shares_terminal)
         # Without a terminal the job gets a group of its own, so that a signal to ours leaves the evidence alive.
-        self._own_group = not has_terminal()
-        self._signals = Signals(shares_terminal=not self._own_group)
+        listeners = [GroupListener(group) for group in ([] if shares_terminal else [0]) + [os.getpgrp()]]
+        self._listeners = [listener for listener in listeners if listener.group]
+        self._group = self._listeners[0].group
         self._relay = _start_relay(settings.progress)
         # `server & exec hangdiag ...` hands us children that are not the job's.
         self._strangers = set(children_of([os.getpid()]))
-        self._adopts = prctl.adopt_orphans()
+        self._adopts = settings.adopt_orphans and prctl.adopt_orphans()
         self._connector = history_kernel.subscribe()
         self._started = time.monotonic()
         redirect = self._relay.channels if self._relay else {}
-        self._pid = launch(command, own_group=self._own_group, redirect=redirect, prepare=self._signals.restore)
+        self._pid = launch(command, group=self._group, redirect=redirect, prepare=self._signals.restore)
+        self._watch_at = self._started + WATCH_AFTER_S
         self._deadline = self._started + (settings.timeout or math.inf)
         self._board = _join_other_nodes(command, settings.report_dir)
         self._status: int | None = None
         self._watcher: Watcher | None = None
         self._history: History | None = None
-        self._cancels: list[int] = []
-        self._cancelled_at = -math.inf
+        self._monitor: Monitor | None = None
+        self._news = threading.Event()
+        self._forwarder = Forwarder(self._signals, self._listeners, self._build_delivery, self)
+        self._wants_report = False
+        self._signal_report: Request | None = None
 
     def run(self) -> int:
         """The exit status; negative for a signal."""
         self._signals.listen()
+        self._forwarder.start()
         if self._relay:
-            self._relay.listen(self._note_progress)
+            self._relay.listen(self.note_progress)
         while True:
             try:
                 if (code := self._step()) is not None:
@@ -82,56 +94,78 @@ class _Supervisor:
             except Exception as error:
                 say_internal_error(error, "; the job goes on, but may no longer be watched")
                 time.sleep(_HEARTBEAT_S)
+        self._forwarder.close()
         if self._board:
             self._board.leave(code)
         if self._relay:
             self._relay.drain()
         return code
 
+    def wake(self) -> None:
+        self._news.set()
+
+    def want_report(self) -> None:
+        self._wants_report = True
+        self.wake()
+
+    def has_looked(self) -> bool:
+        return not self._wants_report and bool(self._signal_report and self._signal_report.has_look)
+
+    def stop_looking(self) -> None:
+        if self._watcher and self._signal_report and not self._wants_report:
+            self._watcher.settle_for_latest(self._signal_report)
+
+    def note_progress(self) -> None:
+        if self._watcher:
+            self._watcher.note_progress()
+
+    def disown(self, pid: int) -> None:
+        self._strangers.add(pid)
+        if self._monitor:
+            self._monitor.ignore([pid])
+
     def _step(self) -> int | None:
-        self._wait(min(self._deadline, math.inf if self._watcher else self._started + WATCH_AFTER_S))
+        owed = self._owed_report()
+        wake_at = min((owed and owed.due) or math.inf, math.inf if self._watcher else self._watch_at)
+        self._wait(min(self._deadline, wake_at if self._status is None else time.monotonic() + _SETTLING_POLL_S))
         if self._watcher and self._watcher.fatal_stall:
             return self._end(self._watcher.fatal_stall)
-        if self._status is not None:
+        is_over = self._status is not None and self._forwarder.has_settled()
+        owed = self._owed_report()
+        # Of a job that has gone, a report can be written only if there was a look at it.
+        if owed and owed.due and (owed.has_look if is_over else time.monotonic() >= owed.due):
+            self._await(owed, owed.due)
+        if is_over and self._status is not None:
             if self._watcher:
                 self._watcher.finish(_CANCEL_PATIENCE_S)
             return os.waitstatus_to_exitcode(self._status)
         if time.monotonic() >= self._deadline:
             return self._end(None)
-        if self._cancels:
-            self._cancel()
-        elif time.monotonic() >= self._started + WATCH_AFTER_S:
+        if time.monotonic() >= self._watch_at:
             self._watch()
         return None
 
     def _wait(self, until: float) -> None:
         """Sleep until something happens, and do what needs no capture."""
-        received = self._signals.wait(min(until - time.monotonic(), _HEARTBEAT_S))
+        self._news.wait(min(until - time.monotonic(), _HEARTBEAT_S))
+        self._news.clear()
+        self._reap()
+        if self._wants_report:
+            try:
+                is_passed_on = self._forwarder.is_handling()
+                due = time.monotonic() + _CANCEL_PATIENCE_S if is_passed_on else None
+                self._signal_report = self._watch().request("signal", ending=False, due=due, hurried=is_passed_on)
+            finally:
+                self._wants_report = False
+
+    def _reap(self) -> None:
         if (status := reap(self._pid)) is not None and self._status is None:
             self._status = status
-        for number in received:
-            if number == signal.SIGCONT:
-                self._note_progress()
-            elif number == signal.SIGUSR1:
-                self._watch().request("signal", ending=False)
-            elif number in CANCELS and number not in self._signals.inherited_ignored:
-                self._cancels.append(number)
-            elif number in (*CANCELS, *PASSED_ON):
-                self._pass_on(number)
 
-    def _cancel(self) -> None:
-        try:
-            if not self._is_being_cancelled():
-                due = time.monotonic() + _CANCEL_PATIENCE_S
-                self._await(self._watch().request("signal", ending=False, due=due), due)
-        finally:
-            self._cancelled_at = time.monotonic()
-            cancels, self._cancels = self._cancels, []
-            for number in dict.fromkeys(cancels):
-                self._pass_on(number)
-
-    def _is_being_cancelled(self) -> bool:
-        return time.monotonic() - self._cancelled_at < _ONE_CANCEL_S
+    def _owed_report(self) -> Request | None:
+        """For a signal that is passed on."""
+        request = self._signal_report
+        return request if request and request.due and not request.done else None
 
     def _await(self, request: Request, due: float) -> None:
         watcher = self._watch()
@@ -139,30 +173,10 @@ class _Supervisor:
             until := due if watcher.has_draft else due + _FIRST_LOOK_GRACE_S
         ):
             self._wait(until)
-            if self._cancels:
+            if self._forwarder.is_cancelling():
                 due = min(due, time.monotonic() + _CANCEL_PATIENCE_S)
         if not request.done:
             watcher.give_up(request)
-
-    def _pass_on(self, number: int) -> None:
-        """To the command's process group, as a terminal would: a shell in front of the job passes nothing on."""
-        if self._status is not None:
-            return
-        with contextlib.suppress(OSError):
-            group = os.getpgid(self._pid)
-            # A stopped process acts on no signal until it is continued.
-            for each in (number, signal.SIGCONT) if number in CANCELS and self._has_stopped() else (number,):
-                if group == self._pid:
-                    os.killpg(group, each)
-                else:
-                    self._tree().signal_group(group, each)
-
-    def _has_stopped(self) -> bool:
-        import psutil
-
-        with contextlib.suppress(psutil.Error):
-            return any(process.status() == psutil.STATUS_STOPPED for process in self._tree().members())
-        return False
 
     def _end(self, stall: Request | None) -> int | None:
         from hangdiag.watch.watcher import CAPTURE_PATIENCE_S
@@ -176,31 +190,47 @@ class _Supervisor:
             say_internal_error(error, " during the capture")
         if stall and stall.excused:
             self._watch().fatal_stall = None
-            self._signals.wake()
+            self.wake()
             return None
-        survivors = self._tree().end(reap=lambda: reap(self._pid))
-        timeout = spell_duration(self._settings.timeout or 0)
-        reason = f"it stalled (--on-stall {self._settings.on_stall})" if stall else f"it reached --timeout {timeout}"
+        survivors = self._tree().end(self._settings.grace, self._reap)
         if not (request and request.is_another_nodes):
-            say(f"ended the job: {reason}")
+            say(f"ended the job: {self._reason(stall)}")
         for survivor in survivors:
             say(survivor)
         return ENDED_BY_HANGDIAG
+
+    def _reason(self, stall: Request | None) -> str:
+        settings = self._settings
+        if stall is None:
+            return f"it reached --timeout {spell_duration(settings.timeout or 0)}"
+        if stall.is_overdue:
+            return f"it stayed stalled for --kill-after {spell_duration(settings.kill_after or 0)}"
+        return f"it stalled (--on-stall {settings.on_stall})"
 
     def _tree(self) -> Tree:
         from hangdiag.watch.tree import Tree
 
         return Tree(
-            self._pid if self._status is None else None,
+            self._live_pid(),
             adopter_pid=os.getpid() if self._adopts else None,
-            group=self._pid if self._own_group else None,
+            group=self._group if self._group != os.getpgrp() else None,
             strangers=self._strangers,
             remembered=self._history.processes() if self._history and not self._adopts else (),
         )
 
-    def _note_progress(self) -> None:
-        if self._watcher:
-            self._watcher.note_progress()
+    def _live_pid(self) -> int | None:
+        return self._pid if self._status is None else None
+
+    def _orphans(self) -> set[int]:
+        return set(adopted_children()) - self._strangers - {self._pid}
+
+    def _is_excused(self) -> bool:
+        return self._forwarder.is_cancelling() or self._status is not None
+
+    def _build_delivery(self) -> Delivery:
+        from hangdiag.watch.delivery import Delivery
+
+        return Delivery(self._live_pid, self._orphans, self._listeners)
 
     def _watch(self) -> Watcher:
         from hangdiag.watch.watcher import Watcher
@@ -208,17 +238,15 @@ class _Supervisor:
         if self._board and not self._watcher:
             from hangdiag.watch.nodes.watcher import NodeWatcher
 
-            self._watcher = NodeWatcher(
-                self._board, self._build_coordinator, self._signals.wake, self._is_being_cancelled
-            )
+            self._watcher = NodeWatcher(self._board, self._build_coordinator, self.wake, self._is_excused)
         if not self._watcher:
-            self._watcher = Watcher(self._build_coordinator, self._signals.wake, excused=self._is_being_cancelled)
+            self._watcher = Watcher(self._build_coordinator, self.wake, self._is_excused)
         return self._watcher
 
     def _build_coordinator(self) -> Coordinator:
         from hangdiag.watch.coordinator import Coordinator
         from hangdiag.watch.history import History
-        from hangdiag.watch.monitor import Monitor
+        from hangdiag.watch.recalling_monitor import RecallingMonitor
 
         self._history = self._history or History(
             self._pid,
@@ -227,7 +255,7 @@ class _Supervisor:
             orphans=lambda: set(adopted_children()) - self._strangers,
         )
         settings = self._settings
-        monitor = Monitor(
+        monitor = self._monitor = RecallingMonitor(
             self._pid,
             stall_s=settings.stall,
             adopter_pid=os.getpid() if self._adopts else None,
@@ -236,11 +264,25 @@ class _Supervisor:
             sudo=settings.sudo,
         )
         monitor.ignore(self._strangers)
+        amend, spare = self._mark_adopted, self._forwarder.is_handling
         if self._board:
             from hangdiag.watch.nodes.coordinator import NodeCoordinator
 
-            return NodeCoordinator(monitor, settings, sys.stderr)
-        return Coordinator(monitor, settings, sys.stderr, in_job_log=True)
+            return NodeCoordinator(monitor, settings, sys.stderr, amend=amend, is_handling_signal=spare)
+        return Coordinator(monitor, settings, sys.stderr, in_job_log=True, amend=amend, is_handling_signal=spare)
+
+    def _mark_adopted(self, snapshot: Snapshot) -> Snapshot:
+        from msgspec.structs import replace
+
+        from hangdiag.capture.system import process_id
+
+        if not self._adopts or os.getpid() == 1:  # Pid 1 gets the orphans whatever the switch says.
+            return snapshot
+        me = process_id(os.getpid())
+        processes = (
+            replace(each, adopted=True) if each.orphan and each.parent == me else each for each in snapshot.processes
+        )
+        return replace(snapshot, processes=tuple(processes))
 
 
 def _join_other_nodes(command: Sequence[str], report_dir: str) -> Board | None:

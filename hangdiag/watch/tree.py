@@ -10,7 +10,6 @@ import psutil
 
 from hangdiag.watch.children import children_of
 
-GRACE_S = 3.0
 _KILL_PATIENCE_S = 3.0
 
 
@@ -51,21 +50,17 @@ class Tree:
                 self._known[pid] = psutil.Process(pid)
         return new
 
-    def signal_group(self, group: int, number: int) -> None:
-        """Signal the members that are in one process group, which others may share."""
-        _send([process for process in self.members() if _group_of(process.pid) == group], number)
-
-    def end(self, reap: Callable[[], object] = lambda: None, grace_s: float = GRACE_S) -> list[str]:
+    def end(self, grace_s: float, reap: Callable[[], object] = lambda: None) -> list[str]:
         """TERM, CONT, a grace period, then KILL. Describes each process that outlived all that."""
         members = self.members()
-        _send(members, signal.SIGTERM)
-        _send(members, signal.SIGCONT)
+        send(members, signal.SIGTERM)
+        send(members, signal.SIGCONT)
         kill_at = time.monotonic() + grace_s
         rounds_empty = 0
         # A process that forks and exits while we list can slip through one round.
         while rounds_empty < 2:
             reap()
-            members = [process for process in self.members() if not self._is_over(process)]
+            members = [process for process in self.members() if is_alive(process)]
             rounds_empty = 0 if members else rounds_empty + 1
             if time.monotonic() > kill_at + _KILL_PATIENCE_S:
                 break
@@ -84,16 +79,17 @@ class Tree:
             if group and (self._adopter_pid or group == self._group):
                 with contextlib.suppress(OSError):
                     os.killpg(group, signal.SIGKILL)
-        _send(members, signal.SIGKILL)
+        send(members, signal.SIGKILL)
 
-    def _is_over(self, process: psutil.Process) -> bool:
-        try:
-            # A process whose main thread alone has exited shows as a zombie too.
-            return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-        except psutil.NoSuchProcess:
-            return True
-        except psutil.AccessDenied:
-            return False
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose main thread alone has exited shows as a zombie too.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
 
 
 def _group_of(pid: int) -> int | None:
@@ -103,7 +99,7 @@ def _group_of(pid: int) -> int | None:
         return None
 
 
-def _send(processes: Iterable[psutil.Process], number: int) -> None:
+def send(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.send_signal(number)

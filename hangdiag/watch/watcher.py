@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hangdiag.watch.console import say, say_internal_error
+from hangdiag.watch.console import say, say_internal_error, spell_duration
 
 if TYPE_CHECKING:
     from hangdiag.model import Diagnosis, Trigger
@@ -18,28 +18,32 @@ CAPTURE_PATIENCE_S = 45.0
 _RESTING_S = 0.25
 _RETRY_S = 2.0
 _SALVAGE_S = 3.0
-_LEFT_RUNNING = "the job is left running, and is still being watched"
 
 
 class Request:
     """A report that is owed."""
 
-    def __init__(self, trigger: Trigger, *, ending: bool, due: float | None = None) -> None:
+    def __init__(self, trigger: Trigger, *, ending: bool, due: float | None = None, hurried: bool = False) -> None:
         self.trigger: Trigger = trigger
         self.ending = ending
         self.due = due
+        self.hurried = hurried  # A signal is held until `has_look`, or for a moment at most.
+        self.has_look = False
         self.done = False
+        self.is_overdue = False  # It is --kill-after that ends the job.
         self.excused = False  # The capture found no reason to end the job after all.
         self.is_another_nodes = False  # Another hangdiag of the job has written the report, and says why it ends.
         self.diagnosis: Diagnosis | None = None
 
 
 class Watcher:
+    kill_after_flag = "--kill-after"
+
     def __init__(
         self, build: Callable[[], Coordinator], wake: Callable[[], None], excused: Callable[[], bool] = lambda: False
     ) -> None:
         """`build` runs in the thread. `wake` says that there is news. No stall is looked for while `excused`."""
-        self.fatal_stall: Request | None = None  # Set when --on-stall ends the job; do that once it is done.
+        self.fatal_stall: Request | None = None  # Set when a stall ends the job; do that once it is done.
         self._excused = excused
         self._build = build
         self._wake = wake
@@ -49,6 +53,7 @@ class Watcher:
         self._outdated = False
         self._complained = False
         self._capturing = threading.Lock()
+        self._keeping_look = threading.Lock()
         threading.Thread(target=self._run, name="watcher", daemon=True).start()
 
     @property
@@ -62,10 +67,16 @@ class Watcher:
     def note_progress(self) -> None:
         self._progressed = True
 
-    def request(self, trigger: Trigger, *, ending: bool, due: float | None = None) -> Request:
-        request = Request(trigger, ending=ending, due=due)
+    def request(self, trigger: Trigger, *, ending: bool, due: float | None = None, hurried: bool = False) -> Request:
+        request = Request(trigger, ending=ending, due=due, hurried=hurried)
         self._requests.put(request)
         return request
+
+    def settle_for_latest(self, request: Request) -> None:
+        """A hurried report shows the latest look by now, and no later one."""
+        with self._keeping_look:
+            if self._coordinator and not request.has_look:
+                request.has_look = self._coordinator.keep_latest_look()
 
     def give_up(self, request: Request) -> None:
         """Stop waiting for a request, and publish what there is."""
@@ -97,6 +108,8 @@ class Watcher:
             except Exception as error:
                 self._recover(error, request or self.fatal_stall)
                 wait_s = _RETRY_S
+            if request and request.hurried and self._coordinator:
+                request.has_look, self._coordinator.before_signal = True, None
             for owed in (request, self.fatal_stall):
                 if owed and not owed.done:
                     owed.done = True
@@ -111,13 +124,23 @@ class Watcher:
             coordinator.monitor.note_progress()
         if self.fatal_stall or (self._excused() and not request):
             return _RESTING_S
+        monitor, countdown = coordinator.monitor, coordinator.countdown
         if request and not request.done:
+            if request.hurried and not request.has_look:
+                monitor.snapshot(request.trigger)
+                self.settle_for_latest(request)
             with self._capturing:
                 self._serve(coordinator, request)
-        elif not request and coordinator.monitor.poll():
+        elif not request:
+            is_stalled = monitor.poll()
+            countdown.note_quiet(monitor.quiet_s, is_working=monitor.expects_progress)
             with self._capturing:
-                self._handle_stall(coordinator)
-        return coordinator.monitor.due_in()
+                if is_stalled:
+                    self._handle_stall(coordinator)
+                elif countdown.due_in() <= 0:
+                    countdown.postpone(coordinator.settings.stall)  # In case this look settles nothing.
+                    self._handle_overdue(coordinator)
+        return min(monitor.due_in(), countdown.due_in())
 
     def _serve(self, coordinator: Coordinator, request: Request) -> None:
         draft = coordinator.capture(request.trigger)
@@ -131,24 +154,48 @@ class Watcher:
     def _handle_stall(self, coordinator: Coordinator) -> None:
         draft = None if self._has_moved_on() else coordinator.judge_stall()
         if draft and not self._has_moved_on():
-            if coordinator.is_fatal(draft.diagnosis):
-                self._report_fatal(coordinator, draft)
+            is_fatal = coordinator.is_fatal(draft.diagnosis)
+            if is_fatal or coordinator.settings.kill_after == 0:
+                self._report_fatal(coordinator, draft, is_overdue=not is_fatal)
             elif coordinator.is_news(draft.diagnosis):
                 coordinator.deepen(draft, ending=False)
                 coordinator.publish(draft)
-                say(_LEFT_RUNNING)
+                self._leave_running(coordinator)
+            else:
+                coordinator.countdown.start(coordinator.stall)
         coordinator.discard()
 
-    def _report_fatal(self, coordinator: Coordinator, draft: Draft) -> None:
+    def _handle_overdue(self, coordinator: Coordinator) -> None:
+        draft = None if self._has_moved_on() else coordinator.judge_stall()
+        if draft and not coordinator.countdown.runs_for(coordinator.stall):
+            coordinator.countdown.cancel()
+        elif draft and not self._has_moved_on():
+            self._report_fatal(coordinator, draft, is_overdue=True)
+        coordinator.discard()
+
+    def _report_fatal(self, coordinator: Coordinator, draft: Draft, *, is_overdue: bool) -> None:
         # Announced first, so that the caller's patience covers the slow sources.
-        request = self.fatal_stall = Request("stall", ending=True)
+        request = Request("stall", ending=True)
+        request.is_overdue, self.fatal_stall = is_overdue, request
         self._wake()
         coordinator.deepen(draft, ending=True)
-        request.diagnosis = draft.diagnosis
-        request.excused = not coordinator.is_fatal(draft.diagnosis)
+        diagnosis = request.diagnosis = draft.diagnosis
+        if is_overdue:
+            request.excused = diagnosis.verdict == "progressing" or self._has_moved_on()
+        else:
+            request.excused = not coordinator.is_fatal(diagnosis)
         coordinator.publish(draft)
         if request.excused:
-            say(_LEFT_RUNNING)
+            self._leave_running(coordinator)
+
+    def _leave_running(self, coordinator: Coordinator) -> None:
+        coordinator.countdown.start(coordinator.stall)
+        if coordinator.settings.kill_after is None:
+            outlook = f"is still being watched; {self.kill_after_flag} DURATION ends a job that stays stalled"
+        else:
+            left = spell_duration(round(max(coordinator.countdown.due_in(), 0), 1))
+            outlook = f"will be ended in {left} unless it moves on ({self.kill_after_flag})"
+        say(f"the job is left running, and {outlook}")
 
     def _has_moved_on(self) -> bool:
         return self._progressed or self._excused()

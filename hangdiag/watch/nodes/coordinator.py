@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TextIO
+from typing import Any, TextIO
 
 from msgspec.structs import replace
 
@@ -24,8 +24,8 @@ _WORKING, _STALLED = b"working", b"stalled"
 class NodeCoordinator(Coordinator):
     """While `round` is set this one leads, and each snapshot is the whole job's."""
 
-    def __init__(self, monitor: Monitor, settings: Settings, stream: TextIO | None) -> None:
-        super().__init__(monitor, settings, stream, in_job_log=True)
+    def __init__(self, monitor: Monitor, settings: Settings, stream: TextIO | None, **options: Any) -> None:
+        super().__init__(monitor, settings, stream, in_job_log=True, **options)
         self.round: Round | None = None
         self.has_reported = False
         self._own: Snapshot | None = None
@@ -81,6 +81,8 @@ class NodeCoordinator(Coordinator):
         """This node's part."""
         if question.verb == "look" or self._own is None:
             self._own = super()._look(question.trigger)
+        if self._must_spare(ending=question.ending):
+            return self._own
         mine = {process.id for process in self._own.processes if process.in_tree}
         if question.verb == "native" and (ids := tuple(id for id in question.processes if id in mine)):
             gaps = tuple(gap for gap in self._own.gaps if not (gap.reason == "skipped" and gap.process in ids))

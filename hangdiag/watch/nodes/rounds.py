@@ -24,6 +24,8 @@ class Question(msgspec.Struct, frozen=True, kw_only=True):
     budget_s: float = 0.0
     ending: bool = False
     reported: bool = False
+    stalled_s: float | None = None  # Closing: the age of a stall that --kill-after is counting down for.
+    spins: bool = False
 
 
 class Round:

@@ -6,7 +6,10 @@ import random
 import time
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from hangdiag.watch.coordinator import Coordinator
+from hangdiag.watch.countdown import Stall
 from hangdiag.watch.nodes.board import Board
 from hangdiag.watch.nodes.coordinator import NodeCoordinator
 from hangdiag.watch.nodes.rounds import Question, Round, follow
@@ -57,6 +60,12 @@ class NodeWatcher(Watcher):
                 super()._handle_stall(coordinator)
                 self._back_off = min(2 * self._back_off, _MOST_BACK_OFF)
 
+    def _handle_overdue(self, coordinator: Coordinator) -> None:
+        assert isinstance(coordinator, NodeCoordinator)
+        with self._turn(coordinator) as leads:
+            if leads:
+                super()._handle_overdue(coordinator)
+
     def _serve(self, coordinator: Coordinator, request: Request) -> None:
         assert isinstance(coordinator, NodeCoordinator)
         while not (request.done or self._is_served(request)):
@@ -83,12 +92,15 @@ class NodeWatcher(Watcher):
             self._follow(node)
             yield False
             return
+        judged_before = node.stall
         try:
             yield True
         finally:
             owed = self.fatal_stall or request
             ending = bool(owed and owed.ending and not owed.excused)
             closing = Question(verb="close", ending=ending, reported=node.has_reported)
+            if node.stall is not judged_before and node.countdown.runs_for(node.stall):
+                closing = replace(closing, stalled_s=time.monotonic() - node.stall.began, spins=node.stall.spins)
             with contextlib.suppress(OSError):
                 if round:
                     round.close(closing)
@@ -106,6 +118,8 @@ class NodeWatcher(Watcher):
                 closing = follow(self._board, answer)
         finally:
             self._following = False
+            if closing and closing.stalled_s is not None:  # Every node counts, since the leader may exit.
+                node.countdown.start(Stall(time.monotonic() - closing.stalled_s, closing.spins))
             if closing and closing.ending:
                 self._expect_the_end()
             elif self.fatal_stall:
