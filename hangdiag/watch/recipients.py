@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import re
 import signal
 import stat
+import sys
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -19,6 +21,7 @@ from hangdiag.watch.signals import CANCELS, signal_sets
 _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
 _PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
+_KCMP = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine) if sys.platform == "linux" else None
 _T = TypeVar("_T")
 
 
@@ -136,6 +139,10 @@ class _Member:
         mark = signal.SIGINT if self.is_shell else signal.SIGQUIT  # bash always ignores SIGQUIT.
         if mark not in self.signals.get("SigIgn", ()) and (self.is_shell or not self._catches(mark)):
             return True
+        # It has set SIGQUIT itself, or inherited that. So: does it have the very stdin that the shell has?
+        order = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_KCMP, self._pid, shell._pid, 0, 0, 0))) if _KCMP else -1
+        if order >= 0:  # Containers refuse the call.
+            return not order
         is_writable = _or(0, lambda: os.lstat(f"/proc/{self._pid}/fd/0").st_mode & stat.S_IWUSR)
         return self.stream(0) == shell.stream(0) and (self.stream(0) != os.devnull or bool(is_writable))
 
