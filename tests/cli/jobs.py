@@ -118,9 +118,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def supervised(folder, source, *options, front=HANGDIAG, **popen):
+def supervised(folder, source, *options, front=HANGDIAG, wrapper=(), **popen):
     """`hangdiag run` on a program, once that has made the file "ready"."""
-    line = [*front, "run", *options, "--", sys.executable, write_program(folder, source)]
+    line = [*front, "run", *options, "--", *wrapper, sys.executable, write_program(folder, source)]
     with (
         (folder / "stdout.txt").open("w") as stdout,
         (folder / "stderr.txt").open("w") as stderr,
@@ -128,10 +128,39 @@ def supervised(folder, source, *options, front=HANGDIAG, **popen):
     ):
         wait_until(lambda: (folder / "ready").exists() or top.poll() is not None, "the program to start")
         members = psutil.Process(top.pid).children(recursive=True) if top.returncode is None else []
+        members = [each for each in members if not _is_listener(each)]
         with ending(members):
             yield Job(top, folder, members)
+
+
+def _is_listener(process):
+    """hangdiag's own `cat`, which has no environment."""
+    with contextlib.suppress(psutil.Error):
+        return process.name() == "cat" and not process.environ()
+    return False
 
 
 def patched(source):
     """A hangdiag command line with a fault put into it."""
     return [sys.executable, "-c", f"{source}\nfrom hangdiag.cli import main; main()"]
+
+
+# Makes the file "looked" once hangdiag has seen the program ready. From then on, `{then}` runs before each look.
+AFTER_A_LOOK = """
+import os, time
+from hangdiag.watch.recalling_monitor import RecallingMonitor
+look = RecallingMonitor._look
+def watched_look(*arguments, **options):
+    if os.path.exists("looked"):
+        {then}
+    was_ready = os.path.exists("ready") and time.time() - os.path.getmtime("ready") > 0.2
+    seen = look(*arguments, **options)
+    if was_ready:
+        open("looked", "w").close()
+    return seen
+RecallingMonitor._look = watched_look
+"""
+
+
+def after_a_look(then="pass", more=""):
+    return patched(AFTER_A_LOOK.format(then=then) + more)

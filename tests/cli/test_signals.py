@@ -2,41 +2,172 @@
 
 import os
 import signal
+import sys
 
+import psutil
 import pytest
 
-from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, patched, release, supervised
-from tests.support import wait_until
+from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, after_a_look, ending, hangdiag, patched, release, supervised
+from tests.support import DEADLINE_S, need_program, started, wait_until
 
-WITNESS = """
-import os, signal, threading
-
-def witness():
-    number = signal.sigwait(signals)
-    print(number.name, os.path.exists("hangdiag-report/report.json"), flush=True)
-    os._exit(3)
-
-signals = [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2]
-signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-threading.Thread(target=witness).start()
-"""
-WITNESSED_DEADLOCK = WITNESS + DEADLOCK + "deadlock()"
 PATIENT = ("--stall", "1h", "--on-stall", "report")
+# Prints each signal that it or its worker gets. It saves once it has had one and the file "save" is there.
+TRAINER = """
+import os, signal, sys, time
+
+def count(who):
+    queue, queue_input = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(queue_input)
+    heard = b""
+    open(who, "w").close()
+    if os.path.exists("worker") and os.path.exists("job"):
+        open("ready", "w").close()
+    while not (os.path.exists("save") and (heard or who == "worker")):
+        time.sleep(0.01)
+        try:
+            for number in os.read(queue, 100):
+                heard += b"!"
+                os.write(1, f"{who} {number}\\n".encode())
+        except BlockingIOError:
+            pass
+
+for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGCONT, signal.SIGQUIT}:
+    signal.signal(number, lambda *_: None)
+if not os.fork():
+    count("worker")
+    os._exit(0)
+count("job")
+os.wait()
+print("saved")
+"""
+
+
+def shell(script, name="sh"):
+    return [name, "-c", script, name]
+
+
+def let_it_save(job, number):
+    """What the job printed by the time hangdiag had exited."""
+    wait_until(lambda: f"job {number:d}" in job.stdout, "the signal to arrive")
+    # A second copy would come well before the report.
+    if number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+        wait_until(lambda: "report.html" in job.stderr, "the report")
+    assert job.supervisor.poll() is None
+    (job.folder / "save").touch()
+    job.wait()
+    return sorted(job.stdout.splitlines())
+
+
+WRAPPERS = {
+    "none": [],
+    "sh": shell('"$@"; echo next command'),
+    "nested": shell('"$@"; echo next command') + shell('"$@"; echo next command', "bash"),
+    "pipeline": shell('"$@" | cat | cat; echo next command', "bash"),
+    "background": shell('"$@" & wait'),
+    "exit-trap": shell('trap : EXIT; "$@"; echo next command', "bash"),
+    "exit-trap-timeout": shell('trap : EXIT; timeout 1h "$@" | cat', "bash"),
+    "late-trap": shell('trap exit TERM; "$@"; echo next command'),
+    "late-trap-nested": shell('trap exit TERM; "$@"; :', "bash") + shell('"$@"; echo next command', "bash"),
+    "forwarding-trap": shell("""trap 'kill $!' TERM; "$@" & wait""", "bash"),
+    "forwarding-trap-nested": shell("""trap 'kill $!' TERM; "$@" & wait""") + shell('"$@"; echo next command', "bash"),
+    "setsid": ["setsid"],
+    "time": ["time", "-o", os.devnull],
+    "timeout": ["timeout", "1h"],
+    "tini-sh": ["tini", "-s", "--", *shell('"$@"; echo next command')],
+    "dumb-init": ["dumb-init"],
+    "make": shell("""printf 'all:\\n\\t@%s\\n' "$*" > Makefile; exec make"""),
+    "make-sh": shell("""printf 'all:\\n\\t@%s; echo next command\\n' "$*" > Makefile; exec make"""),
+    "python": [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"],
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_sigterm_reaches_the_job_once_and_not_its_worker(tmp_path, name):
+    need_program("make" if name.startswith("make") else [*WRAPPERS[name], "sh"][0])
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=WRAPPERS[name]) as job:
+        job.supervisor.terminate()
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved"]
+
+
+@pytest.mark.parametrize("name", ["none", "sh", "exit-trap", "timeout"])
+def test_sigusr1_reaches_a_handler_and_ends_no_wrapper(tmp_path, name):
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=WRAPPERS[name]) as job:
+        job.supervisor.send_signal(signal.SIGUSR1)
+
+        assert [line for line in let_it_save(job, signal.SIGUSR1) if "next" not in line] == ["job 10", "saved"]
+        assert (job.wait(), job.report["trigger"]) == (0, "signal")
+
+
+def test_a_trap_may_give_the_job_another_signal(tmp_path):
+    wrapper = shell("""trap 'kill -USR1 $!' TERM; "$@" & wait; wait""")
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=wrapper) as job:
+        job.supervisor.terminate()
+
+        assert let_it_save(job, signal.SIGUSR1) == ["job 10", "saved"]
+
+
+def test_a_signal_that_the_shell_traps_ends_no_job(tmp_path):
+    wrapper = shell('trap "echo trapped" USR2; "$@"; :')
+    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, wrapper=wrapper) as job:
+        job.supervisor.send_signal(signal.SIGUSR2)
+        job.supervisor.send_signal(signal.SIGUSR1)
+        wait_until(lambda: "report.html" in job.stderr, "the report")
+        release(tmp_path)
+
+        assert (job.wait(), job.stdout) == (0, "released\ntrapped\n")
+
+
+def test_a_second_signal_reaches_a_job_whose_shell_has_died(tmp_path):
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=WRAPPERS["sh"]) as job:
+        job.supervisor.terminate()
+        wait_until(lambda: not job.members[0].is_running(), "the shell to die")
+        job.supervisor.send_signal(signal.SIGINT)
+
+        assert let_it_save(job, signal.SIGINT) == ["job 15", "job 2", "saved"]
+        assert job.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("name", ["SIGUSR2", "SIGXCPU", "SIGWINCH", "SIGPWR", "SIGRTMIN"])
+def test_other_signals_are_passed_on_without_a_report(tmp_path, name):
+    number = signal.Signals[name]
+    with supervised(tmp_path, TRAINER, *PATIENT) as job:
+        job.supervisor.send_signal(number)
+
+        assert let_it_save(job, number) == [f"job {number:d}", "saved"]
+        assert (job.wait(), job.report) == (0, None)
+
+
+@pytest.mark.parametrize("to", ["the group", "every process"])
+def test_a_signal_to_all_reaches_each_process_once(tmp_path, to):
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=WRAPPERS["sh"], front=after_a_look()) as job:
+        wait_until((tmp_path / "looked").exists, "a look")
+        if to == "the group":
+            os.killpg(job.supervisor.pid, signal.SIGTERM)
+        else:
+            top, group = psutil.Process(job.supervisor.pid), os.getpgid(job.members[0].pid)
+            top.suspend()  # So that a busy machine cannot spread the signals out.
+            os.killpg(top.pid, signal.SIGTERM)
+            os.killpg(group, signal.SIGTERM)
+            top.resume()
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved", "worker 15"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
-def test_the_report_is_on_disk_before_the_signal_is_passed_on(tmp_path, number):
-    with supervised(tmp_path, WITNESSED_DEADLOCK, *PATIENT) as job:
+def test_a_hung_job_that_dies_of_the_signal_leaves_a_report(tmp_path, number):
+    with supervised(tmp_path, DEADLOCK + "deadlock()", *PATIENT, front=after_a_look()) as job:
+        wait_until((tmp_path / "looked").exists, "a look")
         job.supervisor.send_signal(number)
 
-        assert job.wait() == 3
-        assert job.stdout == f"{number.name} True\n"
-        assert job.report["trigger"] == "signal"
+        assert job.wait() == -number
+        assert job.report["findings"][0]["id"] == "lock-deadlock"
 
 
 def test_a_signal_to_the_whole_group_leaves_the_evidence_alive(tmp_path):
     """As GNU timeout sends it: to its child, then to the group."""
-    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT) as job:
+    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, front=after_a_look()) as job:
+        wait_until((tmp_path / "looked").exists, "a look")
         job.supervisor.terminate()
         os.killpg(job.supervisor.pid, signal.SIGTERM)
 
@@ -45,16 +176,63 @@ def test_a_signal_to_the_whole_group_leaves_the_evidence_alive(tmp_path):
         assert len(list(tmp_path.glob("hangdiag-report/*.json"))) == 1
 
 
-def test_a_cancel_does_not_wait_for_a_collector_that_hangs(tmp_path):
-    front = patched(
-        "import time, hangdiag.capture.native as n; n.add_native_stacks = lambda *_, **__: time.sleep(1000)"
-    )
-    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, "--native-all", front=front) as job:
+def test_a_look_that_blocks_holds_no_signal_and_the_latest_look_is_reported(tmp_path):
+    front = after_a_look("time.sleep(1000)", "from hangdiag.watch import supervisor; supervisor._CANCEL_PATIENCE_S = 1")
+    with supervised(tmp_path, DEADLOCK + "deadlock()", *PATIENT, front=front) as job:
+        wait_until((tmp_path / "looked").exists, "a look")
         job.supervisor.terminate()
+        wait_until(lambda: not job.survivors, "the signal to arrive")
 
+        assert job.report is None
         assert job.wait() == -signal.SIGTERM
-        assert job.report["trigger"] == "signal"
-        assert (tmp_path / "hangdiag-report" / "report.html").exists()
+        assert (job.report["trigger"], job.report["findings"][0]["id"]) == ("signal", "lock-deadlock")
+
+
+def test_a_capture_under_way_holds_no_signal(tmp_path):
+    front = patched("""
+import time, hangdiag.capture.native as native
+native.add_native_stacks = lambda *_, **__: (open("capturing", "w"), time.sleep(1000))
+""")
+    with supervised(tmp_path, TRAINER, "--timeout", 2, "--native-all", front=front) as job:
+        wait_until((tmp_path / "capturing").exists, "the capture")
+        job.supervisor.send_signal(signal.SIGHUP)
+
+        wait_until(lambda: job.stdout, "the signal to arrive")
+        assert job.stdout.startswith("job 1\n")
+
+
+def test_a_job_that_handles_a_signal_is_not_paused(tmp_path):
+    front = patched("""
+from hangdiag.capture import native, probe
+native.add_native_stacks = probe.add_probe = lambda *_, **__: open("paused", "w")
+""")
+    with supervised(tmp_path, TRAINER, *PATIENT, "--native-all", "--probe", front=front) as job:
+        job.supervisor.terminate()
+        let_it_save(job, signal.SIGTERM)
+
+        assert not (tmp_path / "paused").exists()
+
+
+def test_a_signal_in_the_first_instant_waits_for_no_watcher(tmp_path):
+    front = patched("import time, hangdiag.watch.monitor as m; m.Monitor.__init__ = lambda *_, **__: time.sleep(1000)")
+    with started([*front, "run", "sh", "-c", "kill $PPID; exec sleep 1000"], cwd=tmp_path) as supervisor:
+        assert supervisor.wait(DEADLINE_S) == -signal.SIGTERM
+
+
+def test_the_command_may_start_a_session(tmp_path):
+    assert hangdiag("run", "setsid", "sh", "-c", "sleep 0.5; exit 3", folder=tmp_path).returncode == 3
+    assert hangdiag("run", sys.executable, "-c", "import os; os.setsid()", folder=tmp_path).returncode == 0
+
+
+def test_nothing_of_hangdiags_own_outlives_it(tmp_path):
+    with (
+        supervised(tmp_path, WAITS_FOR_RELEASE) as job,
+        ending(psutil.Process(job.supervisor.pid).children()) as children,
+    ):
+        release(tmp_path)
+
+        assert job.wait() == 0
+        assert not any(each.is_running() for each in children)
 
 
 def test_a_stopped_job_acts_on_the_signal(tmp_path):
@@ -63,15 +241,6 @@ def test_a_stopped_job_acts_on_the_signal(tmp_path):
         job.supervisor.terminate()
 
         assert job.wait() == -signal.SIGTERM
-
-
-@pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGUSR2])
-def test_other_signals_are_passed_on_without_a_report(tmp_path, number):
-    with supervised(tmp_path, WITNESS + WAITS_FOR_RELEASE, *PATIENT) as job:
-        job.supervisor.send_signal(number)
-
-        assert job.wait() == 3
-        assert job.stdout == f"{number.name} False\n"
 
 
 def test_under_nohup_a_hangup_does_nothing(tmp_path):

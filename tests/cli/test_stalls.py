@@ -191,7 +191,7 @@ def test_without_adoption_the_group_and_remembered_orphans_are_ended():
     ):
         wait_until(lambda: orphans[1].name() == "sleep")
 
-        assert Tree(root.pid, group=root.pid, remembered=orphans[1:]).end() == []
+        assert Tree(root.pid, group=root.pid, remembered=orphans[1:]).end(grace_s=3) == []
         assert not any(map(is_alive, orphans))
 
 

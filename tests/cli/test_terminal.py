@@ -12,7 +12,7 @@ import termios
 import psutil
 import pytest
 
-from tests.cli.jobs import read_report
+from tests.cli.jobs import after_a_look, read_report
 from tests.support import DEADLINE_S, HANGDIAG, started, wait_until, write_program
 
 BOTH_WAYS = pytest.mark.parametrize("options", [[], ["--progress", "x"]], ids=["inherited", "relayed"])
@@ -122,15 +122,29 @@ def test_ctrl_c_arrives_once(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, *([signal.SIGINT] if sys.platform == "linux" else [])])
 def test_a_signal_to_hangdiag_alone_reaches_the_command_but_not_its_neighbours(tmp_path, number):
-    line = run_line(tmp_path, "import time; print('asleep'); time.sleep(1000)", "--native", "none")
+    line = run_line(tmp_path, "import time; print('asleep'); open('ready', 'w'); time.sleep(1000)")
+    line[: len(HANGDIAG)] = after_a_look()
     with on_terminal(["sh", "-c", '"$@"; echo "shell saw $?"', "sh", *line], tmp_path) as terminal:
         terminal.expect("asleep")
+        wait_until((tmp_path / "looked").exists, "a look")
         (supervisor,) = psutil.Process(terminal.process.pid).children()
         supervisor.send_signal(number)
 
         assert terminal.wait() == 0
         assert f"shell saw {128 + number}" in terminal.screen
         assert read_report(tmp_path)["trigger"] == "signal"
+
+
+def test_a_signal_to_the_group_arrives_once(tmp_path):
+    source = COUNTS_INTERRUPTS.replace("SIGINT", "SIGTERM")
+    with on_terminal(run_line(tmp_path, source), tmp_path) as terminal:
+        terminal.expect("listening")
+        os.killpg(terminal.process.pid, signal.SIGTERM)
+        terminal.expect("report.html")
+        terminal.process.send_signal(signal.SIGUSR2)
+
+        assert terminal.wait() == 0
+        assert terminal.screen.count("interrupted\r") == 1
 
 
 def test_ctrl_z_suspends_the_job_and_the_pause_is_no_stall(tmp_path):
@@ -146,7 +160,7 @@ def test_ctrl_z_suspends_the_job_and_the_pause_is_no_stall(tmp_path):
     script = 'set -m; "$@"; echo suspended; sleep 4; (sleep 2; touch finish) & fg %1; echo "status $?"'
     with on_terminal(["bash", "-c", script, "bash", *line], tmp_path) as terminal:
         terminal.expect("step 30")
-        job = psutil.Process(terminal.process.pid).children(recursive=True)
+        job = [each for each in psutil.Process(terminal.process.pid).children(recursive=True) if each.name() != "cat"]
         terminal.type("\x1a")
         terminal.expect("suspended")
         wait_until(lambda: {process.status() for process in job} == {psutil.STATUS_STOPPED}, "the job to stop")

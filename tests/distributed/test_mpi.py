@@ -92,8 +92,8 @@ def test_a_signal_to_every_node_gives_one_report(mpirun, shared, tmp_path):
     log = tmp_path / "job.log"
     with logged([*mpirun, *watched(shared, stall=100), *MPI_JOBS, "late_lock"], log) as launcher:
         watchers = [psutil.Process(pid) for pid in hangdiag_pids(log)]
-        # A thread means that it has begun to watch.
-        wait_until(lambda: all(watcher.num_threads() > 1 for watcher in watchers), "the watchers")
+        # The fifth thread means that it has begun to watch.
+        wait_until(lambda: all(watcher.num_threads() > 4 for watcher in watchers), "the watchers")
         for watcher in watchers:
             watcher.send_signal(signal.SIGTERM)
         wait_until(lambda: launcher.poll() is not None, "the job to end")

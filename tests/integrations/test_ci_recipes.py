@@ -107,6 +107,13 @@ def test_a_hang_fails_the_step_with_an_annotation_outputs_and_an_artifact(tmp_pa
     assert upload["name"] != runner.finish()[1]["name"]
 
 
+def test_kill_after_ends_a_hang_that_is_not_proved(tmp_path, installed):
+    runner = Runner(tmp_path, installed, run="trap '' TERM; sleep 1000", stall="1", kill_after="0", grace="0")
+
+    assert runner.run(RUN) == 124
+    assert "--kill-after 0 s" in runner.log
+
+
 def test_githubs_cancel_sequence_leaves_a_report_and_no_process(tmp_path, installed):
     write_program(tmp_path, f"import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n{DEADLOCK}deadlock()")
     runner = Runner(tmp_path, installed, run=f"{sys.executable} program.py | cat", stall="1h", on_stall="report")

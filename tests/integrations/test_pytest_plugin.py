@@ -122,6 +122,16 @@ def test_a_test_that_holds_the_gil_is_named_and_earlier_results_are_kept(run_pyt
     assert "pthread_mutex_lock" in session.output
 
 
+def test_kill_after_ends_a_test_that_stays_stalled(run_pytest):
+    source = "import socket\ndef test_waits(): socket.create_server(('127.0.0.1', 0)).accept()"
+
+    session = run_pytest(source, "--hangdiag-stall=2", "--hangdiag-kill-after=1", "--hangdiag-grace=0.5")
+
+    assert session.results == {"test_waits": "failure"}
+    assert "unless it moves on (--hangdiag-kill-after)" in session.output
+    assert "stayed stalled for --hangdiag-kill-after 1 s" in session.output
+
+
 @pytest.mark.parametrize("schedule", ["load", "loadfile", "worksteal"])
 def test_under_xdist_only_that_test_fails_and_the_rest_run(run_pytest, schedule):
     session = run_pytest(HOLDS_THE_GIL, "--hangdiag-stall=2", "-n", "2", "--dist", schedule, "--max-worker-restart=0")
