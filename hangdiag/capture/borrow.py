@@ -9,15 +9,14 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 
 from hangdiag.capture.cpython.runtime import Exports
 from hangdiag.capture.memory import Memory, ReadError, file_mappings
-from hangdiag.capture.workers import hazards, proc, ptrace
+from hangdiag.capture.workers import hazards, mending, proc, ptrace
 from hangdiag.capture.workers.channel import Failure
+from hangdiag.capture.workers.ptrace import ARGUMENTS, ORIG_RAX, RAX, RIP, RSP
 
-_RAX, _ORIG_RAX, _RIP, _RSP = 10, 15, 16, 19
-_ARGUMENTS = (14, 13, 12)  # rdi, rsi, rdx
 _RED_ZONE = 128
 _CALL_WAIT_S = 10.0
 
@@ -29,7 +28,7 @@ def can_borrow() -> bool:
 class Borrowed:
     def __init__(self, pid: int, tid: int, registers: list[int]) -> None:
         self._pid, self._tid, self._registers = pid, tid, registers
-        self._free = registers[_RSP] - _RED_ZONE
+        self._free = registers[RSP] - _RED_ZONE
 
     def push(self, data: bytes) -> int:
         """Put data on the unused part of the thread's stack, and give its address."""
@@ -42,18 +41,18 @@ class Borrowed:
         # The function returns to address 0, and the fault hands the thread back to us.
         self._write(sp := (self._free & ~15) - 8, bytes(8))
         registers = list(self._registers)
-        registers[_RIP], registers[_RSP], registers[_RAX] = function, sp, 0
-        registers[_ORIG_RAX] = 2**64 - 1  # Or the kernel would restart the system call that it was in.
-        for index, value in zip(_ARGUMENTS, arguments, strict=False):
+        registers[RIP], registers[RSP], registers[RAX] = function, sp, 0
+        registers[ORIG_RAX] = 2**64 - 1  # Or the kernel would restart the system call that it was in.
+        for index, value in zip(ARGUMENTS, arguments, strict=False):
             registers[index] = value
         ptrace.set_registers(self._tid, registers)
         arrived = 0
         while arrived != signal.SIGSEGV:
             arrived = ptrace.run_until_signal(self._tid, arrived, deadline - time.monotonic())
         registers = ptrace.registers(self._tid)
-        if registers[_RIP]:
+        if registers[RIP]:
             raise Failure("failed", "a call in the process crashed, and was abandoned")
-        return registers[_RAX]
+        return registers[RAX]
 
     def _write(self, address: int, data: bytes) -> None:
         with open(f"/proc/{self._pid}/mem", "r+b", buffering=0) as memory:
@@ -61,17 +60,28 @@ class Borrowed:
 
 
 def borrow(
-    pid: int, tids: Iterable[int], work: Callable[[Borrowed], object], *, tolerant_tids: Collection[int]
+    pid: int,
+    tids: Sequence[int],
+    work: Callable[[Borrowed], object],
+    *,
+    ending: bool,
+    tolerant_tids: Collection[int] = (),
 ) -> None:
-    """Uses the first of the threads that will not notice, or is tolerant of it. Raises Failure or OSError."""
+    """Uses the first of the threads that will not notice. The tolerant ones are known to retry an epoll_wait.
+
+    Raises Failure or OSError.
+    """
+    watch = None if ending else hazards.Watch(pid, tids)
 
     def run() -> None:
-        tid = next((tid for tid in tids if _is_suitable(pid, tid, tid in tolerant_tids)), None)
+        tid = next((tid for tid in tids if _is_suitable(pid, tid, watch, tid in tolerant_tids)), None)
         if tid is None:
             raise Failure("skipped", "no thread could be borrowed without disturbing it")
-        with ptrace.held(tid) as arriving:
+        with ptrace.held(tid) as hold:
             saved = ptrace.registers(tid)
-            if arriving or saved[_ORIG_RAX] >> 63:
+            # A call that has a result, such as the count of a write, is not the wait that was seen.
+            if hold.signal or saved[ORIG_RAX] >> 63 or not (ending or saved[RAX] in mending.INTERRUPTED):
+                mending.mend(pid, hold, time.monotonic() + _CALL_WAIT_S)
                 raise Failure("skipped", "the thread woke up")
             try:
                 vectors = ptrace.registers(tid, kind := ptrace.X86_XSAVE_REGISTERS)
@@ -82,6 +92,8 @@ def borrow(
             finally:
                 ptrace.set_registers(tid, vectors, kind)
                 ptrace.set_registers(tid, saved)
+                if tid not in tolerant_tids:  # A tolerant thread's own retry keeps its timeout exact.
+                    mending.mend(pid, hold, time.monotonic())
 
     ptrace.as_tracer(run)
 
@@ -99,10 +111,11 @@ def exported(pid: int, library: str, names: Collection[str]) -> list[int]:
     raise Failure("unsupported", f"the process does not export {', '.join(names)}")
 
 
-def _is_suitable(pid: int, tid: int, is_tolerant: bool) -> bool:
+def _is_suitable(pid: int, tid: int, watch: hazards.Watch | None, is_tolerant: bool) -> bool:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         status = proc.status(pid, tid)
         # A fault in a thread that blocks or ignores the signal would reset the program's handler.
         hides_fault = (int(status["SigBlk"], 16) | int(status["SigIgn"], 16)) >> (signal.SIGSEGV - 1) & 1
-        return status["State"][0] == "S" and not hides_fault and (is_tolerant or not hazards.hazard(pid, tid))
+        if status["State"][0] == "S" and not hides_fault:
+            return not watch or (is_tolerant and hazards.is_in_epoll(pid, tid)) or not watch.hazard(tid)
     return False

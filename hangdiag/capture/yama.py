@@ -16,9 +16,4 @@ def admit_collectors(pid: int) -> None:
     if ptrace_scope() == 1 and not may_trace_anything() and can_borrow():
         with contextlib.suppress(OSError, Failure):
             (prctl,) = exported(pid, r"/(libc[.-]|ld-musl)", ["prctl"])
-            borrow(
-                pid,
-                proc.tids(pid),
-                lambda thread: thread.call(prctl, _PR_SET_PTRACER, os.getpid()),
-                tolerant_tids=proc.tids(pid),
-            )
+            borrow(pid, proc.tids(pid), lambda thread: thread.call(prctl, _PR_SET_PTRACER, os.getpid()), ending=True)

@@ -183,7 +183,7 @@ def test_shells_zombies_stopped_and_uninterruptible_processes(tmp_path, choice):
 
         assert stopped.status() == psutil.STATUS_STOPPED
     assert [bool(p.threads and p.threads[0].native) for p in snapshot.processes] == [True, True, False, True]
-    assert choice != "auto" or not snapshot.gaps
+    assert choice != "auto" or {gap.process for gap in snapshot.gaps} <= {snapshot.processes[0].id}
 
 
 def test_a_process_that_is_already_traced(tmp_path, siblings_may_trace):

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import random
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +17,9 @@ from hangdiag.capture.native import add_native_stacks
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
-from hangdiag.capture.workers import hazards, proc
+from hangdiag.capture.workers import hazards, proc, sampling
 from hangdiag.capture.workers.guard import Visit
-from hangdiag.capture.workers.stack_copies import copy_paused
+from hangdiag.capture.workers.stack_copies import copy_paused, copy_sampled
 from hangdiag.model import Gap
 from tests.capture.support import blocked, c_library, collectors_running, outcome_of, snapshot_of, wakeups
 from tests.support import DEADLINE_S, ROOT, started, wait_until, write_program
@@ -86,6 +88,110 @@ def test_a_write_that_is_being_drained_arrives_whole(tmp_path):
     assert received + rest.result() == 400 * MIB
 
 
+def test_a_thread_that_runs_inside_one_long_call_is_not_paused(tmp_path):
+    # Like a write to a fast reader, but this call never sleeps, however busy the machine is.
+    source = f"""
+        import mmap, os, select
+        block, device = mmap.mmap(-1, {MIB}), os.open("/dev/urandom", os.O_RDONLY)
+        print("ready", flush=True)
+        while not select.select([0], [], [], 0)[0]:
+            assert os.readv(device, [block] * 100) == {100 * MIB}
+    """
+    command = [sys.executable, write_program(tmp_path, source)]
+    with started(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+        target.stdout.readline()
+        for _ in range(3):
+            assert not copy_paused(target.pid, [target.pid], ending=False, seconds=DEADLINE_S)
+        snapshot = capture(target.pid, "auto")
+        target.communicate(b"x", timeout=DEADLINE_S)
+
+    assert target.returncode == 0
+    assert snapshot.processes[0].threads[0].native or snapshot.gaps[0].reason == "skipped"
+
+
+@pytest.fixture
+def race_is_lost(monkeypatch):
+    """As if each thread entered its call just after the last look at it."""
+    if os.uname().machine != "x86_64":
+        pytest.skip("calls are mended only on x86-64")
+    monkeypatch.setattr(hazards.Watch, "hazard", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["os.write(near.fileno(), data)", "os.writev(near.fileno(), parts)", "near.send(data)", "near.sendmsg(parts)"],
+)
+def test_a_write_that_a_pause_meets_is_completed(tmp_path, race_is_lost, call):
+    near, far = socket.socketpair()
+    source = f"""
+        import os, random, socket
+        near, data = socket.socket(fileno={near.fileno()}), random.Random(0).randbytes({4 * MIB})
+        parts = [data[:10], data[10:{MIB}], b"", data[{MIB}:]]
+        print("ready")
+        print({call})
+    """
+    with far, blocked(tmp_path, source, pass_fds=[near.fileno()]) as target, ThreadPoolExecutor() as pool:
+        near.close()
+        before = wakeups(target.pid)
+        copies = pool.submit(copy_paused, target.pid, [target.pid], False, DEADLINE_S)
+        wait_until(lambda: wakeups(target.pid) != before, "the pause")
+        target.send_signal(signal.SIGWINCH)  # Ignored, but it wakes a thread that is being traced.
+
+        assert far.recv(4 * MIB, socket.MSG_WAITALL) == random.Random(0).randbytes(4 * MIB)
+        assert copies.result()
+        assert int(target.stdout.read()) == 4 * MIB
+
+
+def test_a_write_that_cannot_be_completed_in_time_gives_its_true_count(tmp_path, race_is_lost):
+    source = f"import os; print('ready'); print(os.write(2, bytes({MIB})))"
+    with blocked(tmp_path, source, stderr=subprocess.PIPE) as target:
+        wait_until(lambda: copy_paused(target.pid, [target.pid], ending=False, seconds=0.2))
+        count, data = target.communicate(timeout=DEADLINE_S)
+
+    assert int(count) == len(data)
+
+
+def test_waits_that_a_pause_meets_go_on(tmp_path, race_is_lost):
+    c_library(tmp_path, FRAGILE)
+    near, far = socket.socketpair()
+    source = f"""
+        import ctypes, socket
+        from concurrent.futures import ThreadPoolExecutor
+        received = ThreadPoolExecutor().submit(socket.socket(fileno={near.fileno()}).recv, 4, socket.MSG_WAITALL)
+        print("ready")
+        print(ctypes.CDLL("./libsample.so").in_epoll(), received.result())
+    """
+    far.send(b"ab")
+    with near, far, blocked(tmp_path, source, threads=2, pass_fds=[near.fileno()]) as target:
+        before = wakeups(target.pid)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(copy_paused, target.pid, list(before), False, DEADLINE_S)
+            wait_until(lambda: not wakeups(target.pid).items() & before.items(), "both pauses")
+            far.send(b"cd")
+
+        assert target.communicate(b"x", timeout=DEADLINE_S)[0] == b"1 b'abcd'\n"
+
+
+@pytest.mark.parametrize("step", ["", "sched_yield()"])
+@pytest.mark.parametrize("way", ["sampled", "paused"])
+def test_a_spinning_thread_gives_its_stack(tmp_path, way, step):
+    spin = f'#include <sched.h>\n#include <unistd.h>\nvoid spin(void) {{ write(1, "\\n", 1); for (;;) {step}; }}'
+    source = f"import ctypes; ctypes.CDLL({str(c_library(tmp_path, spin))!r}).spin()"
+    with started([sys.executable, "-c", source], stdout=subprocess.PIPE) as target:
+        target.stdout.readline()
+        if way == "paused":
+            wait_until(lambda: copy_paused(target.pid, [target.pid], ending=False, seconds=DEADLINE_S))
+            return
+        try:
+            sampling.sample(target.pid, 0)
+        except OSError:
+            pytest.skip("needs perf_event_open")
+        before = wakeups(target.pid)
+        wait_until(lambda: copy_sampled(target.pid, [target.pid], DEADLINE_S))
+
+        assert wakeups(target.pid) == before
+
+
 @pytest.mark.parametrize("choice", CHOICES)
 def test_c_code_sees_no_eintr(tmp_path, choice):
     # With frame pointers, the stacks are worth a pause.
@@ -105,6 +211,7 @@ def test_c_code_sees_no_eintr(tmp_path, choice):
 
         assert target.communicate(b"x")[0] == b"1 1\n"
     assert all(thread.native for thread in snapshot.processes[0].threads)
+    assert "is missing or cut off" in snapshot.gaps[-1].detail
 
 
 def test_a_writer_is_paused_when_the_tree_is_about_to_end(tmp_path, siblings_may_trace):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from hangdiag.capture.merge import merge_threads
-from hangdiag.capture.native.collector import Collector, Stacks, Terms
+from hangdiag.capture.native.collector import Collector, Incomplete, Stacks, Terms
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
@@ -42,7 +42,7 @@ def add_native_stacks(
     found: dict[int, Stacks] = {}
     gone = Failure("exited", "the process exited")
     gaps = {pid: [] if is_still_there(wanted[pid]) else [gap_for("native", pid, gone)] for pid in wanted}
-    order = _order(collector)
+    order = _order(collector, ending)
     for kind in order:
         pids = [pid for pid in wanted if pid not in found and not any(map(_is_final, gaps[pid]))]
         reserve = 0 if kind is order[-1] else _RESERVE * (deadline - time.monotonic())
@@ -54,7 +54,11 @@ def add_native_stacks(
     return replace(
         snapshot,
         processes=tuple(_merged(p, p.pid, found[p.pid]) if p.pid in found else p for p in snapshot.processes),
-        gaps=snapshot.gaps + tuple(gap for pid in wanted for gap in _worth_telling(gaps[pid], pid in found, collector)),
+        gaps=(
+            *snapshot.gaps,
+            *(gap for pid in wanted for gap in _worth_telling(gaps[pid], pid in found, collector)),
+            *(_withheld(pid, stacks.tids) for pid, stacks in found.items() if isinstance(stacks, Incomplete)),
+        ),
     )
 
 
@@ -87,15 +91,16 @@ def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: 
     return {pid: outcomes.get(pid) or gap_for(kind.name, pid, late) for pid in pids}
 
 
-def _order(choice: str) -> list[type[Collector]]:
+def _order(choice: str, ending: bool) -> list[type[Collector]]:
     """The last resort is the collector that needs no pause."""
     if not proc.available():
         from hangdiag.capture.native.sample import Sample
 
         return [Lldb, Sample]
-    if choice == "auto":
-        return [Elfutils, Pystack, Lldb] if uses_procfs() else [Lldb, Elfutils]
-    return [Lldb if choice == "lldb" else Pystack, Elfutils]
+    if choice == "auto" and uses_procfs():
+        # A debugger stops every thread and mends nothing, so a job that goes on meets one only if the user chose it.
+        return [Elfutils, Pystack, Lldb] if ending else [Elfutils]
+    return [Pystack if choice == "pystack" else Lldb, Elfutils]
 
 
 def _is_final(gap: Gap) -> bool:
@@ -108,7 +113,7 @@ def _stacks_of_one_process(collector: Collector, pid: int, deadline: float) -> S
         raise Failure("timed-out", "the time for this capture had run out")
     with _same_program(pid):
         stacks = collector.stacks(pid, deadline)
-    if not stacks:
+    if not stacks and not isinstance(stacks, Incomplete):
         raise Failure("failed", "no thread could be unwound")
     return stacks
 
@@ -132,6 +137,12 @@ def _worth_telling(gaps: list[Gap], has_stacks: bool, choice: str) -> list[Gap]:
         return [] if choice == "auto" else gaps
     refusals = [gap for gap in gaps if gap.reason in ("denied", "exited")]
     return refusals[:1] or list({gap.reason: gap for gap in reversed(gaps)}.values())[::-1]
+
+
+def _withheld(pid: int, tids: Sequence[int]) -> Gap:
+    threads = f"thread {tids[0]}" + (f" and {len(tids) - 1} more" if tids[1:] else "")
+    detail = f"the native stack of {threads} is missing or cut off: it needs a pause, which was not safe"
+    return gap_for(Elfutils.name, pid, Failure("skipped", detail))
 
 
 def _merged(process: Process, pid: int, stacks: Stacks) -> Process:

@@ -9,6 +9,14 @@ from hangdiag.traces.frames import native_frame
 Stacks = dict[int, tuple[Frame, ...]]  # By tid, innermost first.
 
 
+class Incomplete(Stacks):
+    """Stacks of which some are missing or cut off, because no safe way gave them."""
+
+    def __init__(self, stacks: Stacks, tids: Sequence[int]) -> None:
+        super().__init__(stacks)
+        self.tids = tids
+
+
 class Terms(NamedTuple):
     ending: bool  # The tree is about to be ended, so a pause can do it no harm.
     sudo: bool

@@ -1,13 +1,14 @@
 """The unwinder inside the pystack wheel, given copies of the stacks.
 
-hangdiag makes the copies itself, so Yama allows it for any descendant, and a blocked thread is seldom even paused.
+hangdiag makes the copies itself, so Yama allows it for any descendant, and a thread is seldom even paused.
 """
 
+import contextlib
 import os
 import time
 from typing import Any
 
-from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
+from hangdiag.capture.native.collector import Incomplete, Stacks, Terms, stacks_from
 from hangdiag.capture.native.pystack import pystack_folder
 from hangdiag.capture.worker import Worker
 from hangdiag.capture.workers import proc, stack_copies
@@ -25,15 +26,36 @@ class Elfutils:
         self._worker = Worker("elfutils_stacks", str(next(pystack_folder().glob("_pystack*.so"))), sudo=terms.sudo)
 
     def stacks(self, pid: int, deadline: float) -> Stacks:
-        stacks, partial = self._unwind(pid, self._copy("copy_blocked", pid, deadline=deadline), deadline)
-        if rest := [tid for tid in proc.tids(pid) if tid in partial or tid not in stacks]:
-            seconds = (deadline - time.monotonic()) / 2
-            copies = self._copy("copy_paused", pid, rest, self._terms.ending, seconds, deadline=deadline)
-            stacks |= self._unwind(pid, copies, deadline)[0]
-        return stacks
+        stacks: Stacks = {}
+        whole: set[int] = set()
+        # In order of harm. Each way is asked only for the threads that those before it did not give in full.
+        for way in (
+            (self._blocked, self._paused) if self._terms.ending else (self._blocked, self._sampled, self._paused)
+        ):
+            if rest := [tid for tid in proc.tids(pid) if tid not in whole]:
+                copies = way(pid, rest, deadline)
+                found, partial = self._unwind(pid, copies, deadline)
+                stacks |= found
+                # With all its registers, a stack goes as far as it ever will.
+                whole |= {copy["tid"] for copy in copies if copy["registers"] or copy["tid"] not in partial}
+        rest = [tid for tid in proc.tids(pid) if tid not in whole]
+        return Incomplete(stacks, rest) if rest and not self._terms.ending else stacks
 
     def close(self) -> None:
         self._worker.close()
+
+    def _blocked(self, pid: int, tids: list[int], deadline: float) -> Any:
+        return self._copy("copy_blocked", pid, deadline=deadline)
+
+    def _sampled(self, pid: int, tids: list[int], deadline: float) -> Any:
+        # Always in the worker, because a seccomp filter may kill whoever calls perf_event_open.
+        with contextlib.suppress(Failure):
+            return self._worker.ask("copy_sampled", pid, tids, (deadline - time.monotonic()) / 4, deadline=deadline)
+        return []
+
+    def _paused(self, pid: int, tids: list[int], deadline: float) -> Any:
+        seconds = (deadline - time.monotonic()) / 2
+        return self._copy("copy_paused", pid, tids, self._terms.ending, seconds, deadline=deadline)
 
     def _copy(self, method: str, *arguments: object, deadline: float) -> Any:
         if self._terms.sudo:

@@ -47,7 +47,7 @@ class Courier:
         # Not the main thread if there is another: Python would run its pending signal handlers inside our call.
         threads.sort(key=lambda thread: (_retries_after_eintr(thread), bool(thread.is_main)))
         tids = [thread.tid for thread in threads if thread.tid]
-        tolerant = [thread.tid for thread in threads if thread.tid and (self._ending or _retries_after_eintr(thread))]
+        tolerant = [thread.tid for thread in threads if thread.tid and _retries_after_eintr(thread)]
         if can_borrow() and uses_procfs() and not self._sudo:
             ensure, run, release = exported(pid, r"/libpython[^/]*$", _FUNCTIONS)
 
@@ -58,7 +58,7 @@ class Courier:
                 thread.call(run, text, 0)
                 thread.call(release, state)
 
-            borrow(pid, tids, work, tolerant_tids=tolerant)
+            borrow(pid, tids, work, ending=self._ending, tolerant_tids=tolerant)
         else:
             self._lldb = self._lldb or lldb_worker("lldb_probe", sudo=self._sudo)
             self._lldb.ask_attached("run", pid, _FUNCTIONS, code, tids, tolerant, self._ending, deadline=deadline)

@@ -30,6 +30,7 @@ class _Module(NamedTuple):
 
 class Service:
     copy_blocked = staticmethod(stack_copies.copy_blocked)
+    copy_sampled = staticmethod(stack_copies.copy_sampled)
     copy_paused = staticmethod(stack_copies.copy_paused)
 
     def __init__(self, pystack_extension: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Collection
@@ -36,7 +37,7 @@ _DISTURBED = {
     "connect": (42, 203),
     "epoll_pwait": (281, 22),
     "epoll_wait": (232, None),
-    "read": (0, 63),  # Only from a socket, which may have SO_RCVTIMEO.
+    "read": (0, 63),  # Except from a pipe or a terminal.
     "recvfrom": (45, 207),
     "recvmsg": (47, 212),
     "rt_sigtimedwait": (128, 137),
@@ -47,8 +48,9 @@ _DISTURBED = {
 }
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 _NAMES = {} if _COLUMN is None else {numbers[_COLUMN]: name for name, numbers in {**_RESUMED, **_DISTURBED}.items()}
-_COMPUTING_NS = 4_000_000
-_PATIENCE_S = 0.25
+_WATCH_S, _STEP_S = 0.05, 0.002
+_PATIENCE_S = 2.0
+_BUSY = "a run of system calls"
 
 
 class Call(NamedTuple):
@@ -69,42 +71,95 @@ def blocked_call(pid: int, tid: int) -> Call | None:
     return Call(name, int(words[1], 16), int(words[-2], 16), int(words[-1], 16))
 
 
-def hazard(pid: int, tid: int) -> str | None:
-    """What a pause of this thread would disturb; None when it would go unnoticed."""
-    deadline = time.monotonic() + _PATIENCE_S
-    before = None
-    while not (call := blocked_call(pid, tid)):
-        # A running thread may be half-way through a long write. One that computes never yields of its own accord.
-        switches = proc.status(pid, tid)["voluntary_ctxt_switches"]
-        cpu_ns = int(proc.text(pid, f"task/{tid}/schedstat").split()[0])
-        if before is None or before[0] != switches:
-            before = switches, cpu_ns
-        elif cpu_ns - before[1] >= _COMPUTING_NS:
-            return None
-        if time.monotonic() > deadline:
-            return "a run of system calls"
-        time.sleep(0.002)
-    if call.name == "read" and not os.readlink(f"/proc/{pid}/fd/{call.first_argument}").startswith("socket:"):
-        return None
-    return None if call.name in _RESUMED else call.name
+class _Counts(NamedTuple):
+    sleeps: str
+    transfers: list[str]  # Bytes and calls, which are counted only when a call returns.
+
+
+def _counts(pid: int, tid: int) -> _Counts:
+    transfers = []
+    with contextlib.suppress(FileNotFoundError):  # A kernel without I/O accounting.
+        transfers = proc.text(pid, f"task/{tid}/io").split()[:8]
+    return _Counts(proc.status(pid, tid)["voluntary_ctxt_switches"], transfers)
+
+
+class Watch:
+    """Threads, observed for a moment. One that was seen to transfer data may be about to do so again."""
+
+    def __init__(self, pid: int, tids: Collection[int]) -> None:
+        self._pid = pid
+        self._before: dict[int, _Counts] = {}
+        self._seen_in: dict[int, str] = {}
+        end = time.monotonic() + _WATCH_S
+        while tids and time.monotonic() < end:
+            for tid in tids:
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    self._before[tid] = self._before.get(tid) or _counts(pid, tid)
+                    if (call := blocked_call(pid, tid)) and not _is_resumed(pid, call):
+                        self._seen_in[tid] = call.name
+            time.sleep(_STEP_S)
+
+    def hazard(self, tid: int) -> str | None:
+        """What a pause of this thread, right now, could disturb. None when it would go unnoticed."""
+        if tid in self._seen_in:
+            return self._seen_in[tid]
+        if not blocked_call(self._pid, tid):
+            return self._hazard_of_running(tid)
+        if tid not in self._before or _counts(self._pid, tid).transfers != self._before[tid].transfers:
+            return _BUSY
+        call = blocked_call(self._pid, tid)
+        return _BUSY if not call else None if _is_resumed(self._pid, call) else call.name
+
+    def has_slept_throughout(self, tid: int) -> bool:
+        return bool(blocked_call(self._pid, tid)) and _counts(self._pid, tid) == self._before.get(tid)
+
+    def _hazard_of_running(self, tid: int) -> str | None:
+        """It may be in the kernel, half-way through a long write. Only its time in user mode shows that it is not."""
+        deadline = time.monotonic() + _PATIENCE_S
+        first = proc.user_ticks(self._pid, tid)
+        while _counts(self._pid, tid) == self._before.get(tid):
+            # The first tick may be a rounding of time that it spent earlier.
+            if proc.user_ticks(self._pid, tid) >= first + 2:
+                return None
+            if time.monotonic() > deadline:
+                return "what may be one long system call"
+            time.sleep(_STEP_S)
+        return _BUSY
+
+
+def _is_resumed(pid: int, call: Call) -> bool:
+    if call.name == "read":
+        return os.readlink(f"/proc/{pid}/fd/{call.first_argument}").startswith(("pipe:", "/dev/pts/", "/dev/tty"))
+    return call.name in _RESUMED
+
+
+def is_in_epoll(pid: int, tid: int) -> bool:
+    call = blocked_call(pid, tid)
+    return bool(call and call.name.startswith("epoll"))
 
 
 def require_pausable(pid: int, ending: bool, tolerant_tids: Collection[int] = ()) -> None:
-    """Raise unless a debugger may stop the whole process. The tolerant threads are known to retry after EINTR."""
+    """Raise unless a debugger may stop the whole process. The tolerant threads are known to retry an epoll_wait."""
     if not proc.available():
         if not ending:
             raise Failure("skipped", "a debugger could cut a write short, and this system does not show who is writing")
         return
+    watch = None if ending else Watch(pid, proc.tids(pid))
     for tid in proc.tids(pid):
-        try:
-            status = proc.status(pid, tid)
-            if status["TracerPid"] != "0":
-                raise Failure("denied", f"pid {status['TracerPid']} is tracing it")
-            if status["State"][0] == "T":
-                raise Failure("skipped", "it is stopped, and a debugger could wake it")
-            if status["State"][0] == "D":
-                raise Failure("skipped", f"thread {tid} cannot be interrupted, so a debugger would wait for ever")
-            if not ending and tid not in tolerant_tids and (disturbed := hazard(pid, tid)):
-                raise Failure("skipped", f"thread {tid} is in {disturbed}, which a pause could cut short")
-        except (FileNotFoundError, ProcessLookupError):
-            continue  # The thread has ended.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            _require_stoppable(proc.status(pid, tid), tid)
+            if watch and not (tid in tolerant_tids and is_in_epoll(pid, tid)):
+                # A debugger takes long to attach and mends nothing, so even a thread that computes rules it out.
+                if not watch.has_slept_throughout(tid):
+                    raise Failure("skipped", f"thread {tid} is active, and a pause could cut a write short")
+                if disturbed := watch.hazard(tid):
+                    raise Failure("skipped", f"thread {tid} is in {disturbed}, which a pause could cut short")
+
+
+def _require_stoppable(status: dict[str, str], tid: int) -> None:
+    if status["TracerPid"] != "0":
+        raise Failure("denied", f"pid {status['TracerPid']} is tracing it")
+    if status["State"][0] == "T":
+        raise Failure("skipped", "it is stopped, and a debugger could wake it")
+    if status["State"][0] == "D":
+        raise Failure("skipped", f"thread {tid} cannot be interrupted, so a debugger would wait for ever")

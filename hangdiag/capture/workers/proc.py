@@ -43,8 +43,12 @@ def stack_start(pid: int) -> str:
     return _stat_field(pid, 28)
 
 
-def _stat_field(pid: int, number: int) -> str:
-    return text(pid, "stat").rpartition(")")[2].split()[number - 3]
+def user_ticks(pid: int, tid: int) -> int:
+    return int(_stat_field(pid, 14, f"task/{tid}/stat"))
+
+
+def _stat_field(pid: int, number: int, name: str = "stat") -> str:
+    return text(pid, name).rpartition(")")[2].split()[number - 3]
 
 
 def mappings(pid: int) -> list[Mapping]:

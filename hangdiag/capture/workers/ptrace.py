@@ -11,15 +11,19 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_CONTINUE, _DETACH = 7, 17
+_CONTINUE, _DETACH, _SYSCALL = 7, 17, 24
 _GETSIGINFO, _GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4202, 0x4204, 0x4205, 0x4206, 0x4207
 _EVENT_STOP = 128
+_MARK_CALL_STOPS, _CALL_STOP = 1, 0x85  # PTRACE_O_TRACESYSGOOD, and the code that it gives them.
 _GENERAL_REGISTERS = 1
 X86_XSAVE_REGISTERS, X86_FXSAVE_REGISTERS = 0x202, 2
+RAX, ORIG_RAX, RIP, RSP = 10, 15, 16, 19  # x86-64's, in what `registers` gives.
+ARGUMENTS = (14, 13, 12, 7, 9, 8)  # Of a system call. A function's first three are the same.
 _STOP_WAIT_S = 1.0
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -48,16 +52,38 @@ def as_tracer(work: Callable[[], T]) -> T:
     return results[0]
 
 
+@dataclass
+class Hold:
+    tid: int
+    signal: int  # The one that the thread was about to take, or 0. It still gets it.
+
+
 @contextlib.contextmanager
-def held(tid: int) -> Iterator[int]:
-    """Only under `as_tracer`. Gives the signal that the thread was about to take, if any; it still gets it."""
-    _request(_SEIZE, tid)
+def held(tid: int) -> Iterator[Hold]:
+    """Only under `as_tracer`."""
+    _request(_SEIZE, tid, 0, _MARK_CALL_STOPS)
     _request(_INTERRUPT, tid)
-    arriving = _wait_for_stop(tid, _STOP_WAIT_S)
+    hold = Hold(tid, _wait_for_stop(tid, _STOP_WAIT_S))
     try:
-        yield arriving
+        yield hold
     finally:
-        _request(_DETACH, tid, 0, arriving)
+        _request(_DETACH, tid, 0, hold.signal)
+
+
+def run_system_call(hold: Hold, deadline: float) -> bool:
+    """Run the call that the thread is about to make, until the deadline at most. False if a signal came first."""
+    for _ in ("to its start", "to its end"):
+        _request(_SYSCALL, hold.tid, 0, hold.signal)
+        hold.signal = 0
+        try:
+            stop = _wait_for_stop(hold.tid, deadline - time.monotonic())
+        except TimeoutError:
+            _request(_INTERRUPT, hold.tid)
+            stop = _wait_for_stop(hold.tid, _STOP_WAIT_S)
+        if stop != _CALL_STOP:
+            hold.signal = stop
+            return False
+    return True
 
 
 def run_until_signal(tid: int, deliver: int, seconds: float) -> int:
@@ -86,7 +112,7 @@ def set_registers(tid: int, new: list[int], kind: int = _GENERAL_REGISTERS) -> N
 
 
 def _wait_for_stop(tid: int, seconds: float) -> int:
-    """The signal that stopped it, or 0. Not waitpid, which could take the exit status of our own child."""
+    """The signal that stopped it, _CALL_STOP or 0. Not waitpid, which could take the exit status of our own child."""
     info = (ctypes.c_int * 32)()
     deadline = time.monotonic() + seconds
     while True:
@@ -97,4 +123,4 @@ def _wait_for_stop(tid: int, seconds: float) -> int:
                 raise TimeoutError(f"thread {tid} did not stop") from None
             time.sleep(0.00005)
         else:
-            return 0 if info[2] >> 8 == _EVENT_STOP else int(info[0])
+            return 0 if info[2] >> 8 == _EVENT_STOP else _CALL_STOP if info[2] == _CALL_STOP else int(info[0])

@@ -12,11 +12,12 @@ import os
 import time
 from typing import TypedDict
 
-from hangdiag.capture.workers import hazards, proc, ptrace
+from hangdiag.capture.workers import hazards, mending, proc, ptrace, sampling
 
 _LARGEST_STACK = 1 << 20
 _RED_ZONE = 128
 _ATTEMPTS = 3
+_SAMPLE_WAIT_S = 0.25
 _ARM = os.uname().machine == "aarch64"
 # Where the kernel keeps each DWARF register.
 _DWARF_ORDER = range(32) if _ARM else (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)
@@ -27,7 +28,7 @@ class StackCopy(TypedDict):
     tid: int
     sp: int
     pc: int
-    registers: list[int] | None  # In DWARF's order. None when the thread was not paused.
+    registers: list[int] | None  # In DWARF's order. None for a blocked thread that was not paused.
     start: int
     memory: str  # base64
 
@@ -47,9 +48,23 @@ def copy_blocked(pid: int) -> list[StackCopy]:
     return copies
 
 
+def copy_sampled(pid: int, tids: list[int], seconds: float) -> list[StackCopy]:
+    """Touches nothing, but gets only threads that run, and only where perf_event_open is allowed."""
+    deadline = time.monotonic() + seconds
+    watch = hazards.Watch(pid, tids)
+    copies = []
+    for tid in tids:
+        with contextlib.suppress(OSError):
+            wait_s = min(deadline - time.monotonic(), _SAMPLE_WAIT_S)
+            if wait_s > 0 and not watch.has_slept_throughout(tid) and (found := sampling.sample(tid, wait_s)):
+                copies.append(_copy(tid, found.sp, found.pc, found.registers, found.sp, found.stack))
+    return copies
+
+
 def copy_paused(pid: int, tids: list[int], ending: bool, seconds: float) -> list[StackCopy]:
     """Pauses one thread at a time, for as long as the copy takes, and none that would notice."""
     deadline = time.monotonic() + seconds
+    watch = None if ending else hazards.Watch(pid, tids)
 
     def copy_all() -> list[StackCopy]:
         copies = []
@@ -59,15 +74,21 @@ def copy_paused(pid: int, tids: list[int], ending: bool, seconds: float) -> list
                     break
                 # It may have ended, or have another tracer.
                 with contextlib.suppress(OSError):
-                    if proc.status(pid, tid)["State"][0] in "DZ" or (not ending and hazards.hazard(pid, tid)):
+                    if proc.status(pid, tid)["State"][0] in "DZ" or (watch and watch.hazard(tid)):
                         continue
-                    with ptrace.held(tid):
+                    with ptrace.held(tid) as hold:
                         values = ptrace.registers(tid)
                         if len(values) > max(_SP, _PC):  # Not a 32-bit program.
                             copies.append(memory.copy(tid, values[_SP], values[_PC], [values[i] for i in _DWARF_ORDER]))
+                        if not ending:
+                            mending.mend(pid, hold, deadline + seconds)
         return copies
 
     return ptrace.as_tracer(copy_all)
+
+
+def _copy(tid: int, sp: int, pc: int, registers: list[int] | None, start: int, data: bytes) -> StackCopy:
+    return StackCopy(tid=tid, sp=sp, pc=pc, registers=registers, start=start, memory=base64.b64encode(data).decode())
 
 
 class _Memory:
@@ -86,6 +107,4 @@ class _Memory:
         with contextlib.suppress(OSError, IndexError, OverflowError):
             size = min(self._ends[bisect.bisect_right(self._ends, sp)] - start, _LARGEST_STACK)
             data = os.pread(self._descriptor, size, start)
-        return StackCopy(
-            tid=tid, sp=sp, pc=pc, registers=registers, start=start, memory=base64.b64encode(data).decode()
-        )
+        return _copy(tid, sp, pc, registers, start, data)
