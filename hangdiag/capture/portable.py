@@ -11,7 +11,7 @@ from hangdiag.capture.permissions import denied_gap
 from hangdiag.capture.system import HOST, Counters, process_id, thread_id
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, OpenFile, Process, Thread
-from hangdiag.traces.redact import allowed_environment, mask_arguments
+from hangdiag.traces.redact import allowed_environment, mask_arguments, mask_text
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ def _read(process: psutil.Process, files: list[OpenFile] | None) -> Process:
             pid=pid,
             host=HOST,
             parent=process_id(process.ppid()),
-            name=_if_allowed(process.name),
+            name=mask_text(_if_allowed(process.name) or "") or None,
             argv=mask_arguments(_if_allowed(process.cmdline) or ()),
             threads=() if state == "zombie" else (main,),
             state=state,

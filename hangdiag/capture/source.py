@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from hangdiag.model import Frame
-from hangdiag.traces.redact import mask_text
+from hangdiag.traces.redact import mask_source
 
 MAX_FILE_BYTES = 4 << 20
 MAX_SOURCE_LINE = 200
@@ -31,7 +31,7 @@ class Use(NamedTuple):
 
 
 def _use(expression: ast.expr, line: int) -> Use:
-    return Use(expression, line, mask_text(ast.unparse(expression).replace("'", '"'))[:60])
+    return Use(expression, line, mask_source(ast.unparse(expression).replace("'", '"'))[:60])
 
 
 class Scope(NamedTuple):
@@ -60,7 +60,7 @@ def annotate_from(frame: Frame, path: str, *, loops: bool) -> Frame:
     lines = _lines(path)
     if not frame.line or frame.line > len(lines):
         return frame
-    source = mask_text(lines[frame.line - 1].strip())[:MAX_SOURCE_LINE]
+    source = mask_source(lines[frame.line - 1].strip())[:MAX_SOURCE_LINE]
     loop = scope_at(path, frame.line).loop if loops and _may_be_in_loop(lines, frame.line) else None
     return replace(frame, source=source, loop=loop)
 

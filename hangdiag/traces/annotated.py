@@ -2,7 +2,7 @@
 
 import re
 
-from hangdiag.traces.dumps import Dump, Stack, kept
+from hangdiag.traces.dumps import Dump, Stack, kept, kept_source
 from hangdiag.traces.exceptions import CHAIN_MARKS, exception_name, join_chain, set_raised
 from hangdiag.traces.frames import python_frame
 from hangdiag.traces.reader import Reader, Stream, is_pointer
@@ -88,7 +88,7 @@ class PytestReader(_Redrawn):
         stack = self.stack or self.begin(self._test)
         self._is_short = self._wants_source = bool(place["function"])
         is_code = self._function or _CALL.fullmatch(self._source or "")  # Its `def` may have been cut off.
-        source = kept(self._source) if self._source and is_code and not self._is_short else None
+        source = kept_source(self._source) if self._source and is_code and not self._is_short else None
         function = place["function"] or self._function or "??"
         stack.add(python_frame(function, place["file"], int(place["line"]), source), inner=True)
         if place["raised"]:
@@ -144,7 +144,7 @@ class NotebookReader(_Redrawn):
         elif self.stack is None or not self.stack.python:
             return False
         elif marked := _MARKED_SOURCE.match(text):
-            frame, source = self.stack.python[0], kept(marked["source"].rstrip("│"))
+            frame, source = self.stack.python[0], kept_source(marked["source"].rstrip("│"))
             self.stack.python[0] = python_frame(frame.function, frame.file, int(marked["line"]), source)
         elif raised := exception_name(text):
             self.end(raised)

@@ -3,14 +3,13 @@
 import re
 from collections import deque
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal
 
 from msgspec.structs import replace
 
 from hangdiag.model import Collective, Frame, Message, Syscall, Task, Thread, ThreadId
 from hangdiag.traces import limits
-from hangdiag.traces.redact import mask_text
+from hangdiag.traces.redact import mask_source, mask_text
 
 _KEPT_CHARACTERS = 500
 # The system calls every thread after its program, unless it is given a name.
@@ -19,10 +18,13 @@ _THREAD_ENTRIES = frozenset({"start_thread", "thread_start", "_pthread_start", "
 _MAIN_ENTRIES = frozenset({"Py_RunMain", "Py_BytesMain", "Py_Main", "pymain_main", "__libc_start_main", "main"})
 
 
-@lru_cache(maxsize=16384)
 def kept(text: str) -> str:
     """The program's own words, as they may stand in a report."""
     return mask_text(text.strip())[:_KEPT_CHARACTERS]
+
+
+def kept_source(line: str) -> str:
+    return mask_source(line.strip())[:_KEPT_CHARACTERS]
 
 
 @dataclass(eq=False)
@@ -55,7 +57,7 @@ class Stack:
 
     def set_source(self, text: str, *, inner: bool) -> None:
         index = 0 if inner else -1
-        self.python[index] = replace(self.python[index], source=kept(text))
+        self.python[index] = replace(self.python[index], source=kept_source(text))
 
     @property
     def is_empty(self) -> bool:

@@ -9,10 +9,10 @@ import pytest
 from tests.capture.support import wait_until_asleep
 from tests.support import DEADLINE_S, HANGDIAG, run_under_hangdiag, started, write_program
 
-# Every secret starts with this. Those that the source would show are there under a telling name, or in a URL.
+# Every secret starts with this.
 MARK = "s3cr3t"
 PROGRAM = """
-    import os, queue, subprocess, sys, threading
+    import asyncio, os, queue, socket, subprocess, sys, threading
     lock, jobs = threading.Lock(), queue.Queue()
     SIGNING = os.environ["PLAIN_NAME"] + "-global"
 
@@ -26,10 +26,26 @@ PROGRAM = """
 
     name = "fetch https://ann:s3cr3t-thread@example.invalid/"
     threading.Thread(target=threading.Event().wait, name=name, daemon=True).start()
+    async def serve():
+        asyncio.current_task().set_name("serve token=s3cr3t-task")
+        await asyncio.Event().wait()
+    threading.Thread(target=asyncio.run, args=[serve()], daemon=True).start()
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\\0{os.getpid()} key=s3cr3t-socket")
+    listener.listen()
+    threading.Thread(target=listener.accept, daemon=True).start()
+    os.mkfifo("key=s3cr3t-fifo")
+    threading.Thread(target=lambda: open("key=s3cr3t-fifo"), daemon=True).start()
     child = subprocess.Popen(["sh", "-c", "API_TOKEN=s3cr3t-shell; read line", "--password", "s3cr3t-child"])
     connect("https://ann:s3cr3t-source@example.invalid/?sig=s3cr3t-query", password="s3cr3t-keyword")
 """
-ARGUMENTS = ["--api-key", "s3cr3t-flag", "--token=s3cr3t-joined", "postgres://ann:s3cr3t-url@db.invalid/app"]
+ARGUMENTS = [
+    "--api-key",
+    "s3cr3t-flag",
+    "--token=s3cr3t-joined",
+    "s3cr3t-bare",
+    "postgres://ann:s3cr3t-url@db.invalid/app",
+]
 ENVIRONMENT = {"PLAIN_NAME": "s3cr3t-plain", "AWS_SECRET_ACCESS_KEY": "s3cr3t-aws"}
 
 
@@ -57,9 +73,10 @@ def test_run(tmp_path, request, no_procfs):
 
 def test_attach_to_a_program_given_on_the_command_line(tmp_path, siblings_may_trace):
     command = [sys.executable, "-c", write_program(tmp_path, PROGRAM).read_text(), *ARGUMENTS]
-    with started(command, env=os.environ | ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started(command, cwd=tmp_path, env=os.environ | ENVIRONMENT, **pipes) as target:
         target.stdout.readline()
-        wait_until_asleep(target.pid, threads=2)
+        wait_until_asleep(target.pid, threads=5)
         attach = [*HANGDIAG, "attach", str(target.pid)]
         result = subprocess.run(attach, cwd=tmp_path, capture_output=True, text=True, timeout=DEADLINE_S)
 
