@@ -147,7 +147,7 @@ class Reader:
             if task.awaits:
                 self._state.add(task.awaits)
         return Thread(
-            id=f"{process.id}/task-{task.address:x}-{task.name}",
+            id=f"{process.id}/task-{task.address:x}-{mask_text(task.name)}",
             name=mask_text(task.name),
             python=self._stack(task.frames, loops=True),
             locks=self._lock_uses(task.frames, None, None, locks),

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from hangdiag.capture.procfs.files import file_key
 from hangdiag.capture.procfs.text import read_text
 from hangdiag.model import OpenFile
+from hangdiag.traces.redact import mask_text
 
 _State = Literal["listening", "connecting", "connected", "unaccepted", "closing"]
 _STATES: dict[int, _State] = {1: "connected", 2: "connecting", 10: "listening"}
@@ -56,9 +57,9 @@ class SocketTable:
         peer_key = _key(found.peer_inode) if found.peer_inode else None
         return replace(
             file,
-            label=found.address,
+            label=mask_text(found.address),
             state=found.state,
-            peer=found.peer,
+            peer=found.peer and mask_text(found.peer),
             peer_key=peer_key,
             queued=found.queued,
             transferred=found.transferred,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from hangdiag.capture.memory import Memory, ReadError
 from hangdiag.capture.procfs.text import read_text
 from hangdiag.model import Syscall
+from hangdiag.traces.redact import mask_text
 
 # Each row: the name, its numbers on x86-64, its numbers on arm64.
 _TABLE: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...] = (
@@ -120,7 +121,7 @@ class Decoder:
                 clock = (time.monotonic if first else time.time) if second & 1 else None
                 return self._with_timeout(Syscall(name="sleep"), arguments[2], clock)
             case "open" | "openat":
-                return Syscall(name="open", path=self._memory.c_string(arguments[name == "openat"], 1024))
+                return Syscall(name="open", path=mask_text(self._memory.c_string(arguments[name == "openat"], 1024)))
         return Syscall(name=name)
 
     def _with_timeout(
