@@ -3,7 +3,7 @@
 # Credentials as machines make them, and as people do.
 RANDOM = ["9fK2xQ7bLm4Zp0Tn", "c3VwZXJzZWNyZXQvMTIz+aB/9w==", "5f4dcc3b5aa765d61d8327deb882cf99", "QWERTYUIOP77"]
 CHOSEN = ["hunter2", "Tr0ub4dor", "Winter2024!", "p4$$w0rd"]
-WORDS = ["swordfish"]  # Only its place gives it away.
+WORDS = ["marzipan"]  # Only its place gives it away.
 
 # Forms for every kind of secret.
 SOURCE = [

@@ -102,7 +102,7 @@ def test_hostile_input_takes_little_time(mask):
         ),
         ("app --use-auth|--fast", "app --use-auth|--fast"),
         ("curl -u|ann:hunter2|http://a:b@c/", "curl -u|***|http://***@c/"),
-        ("mysql -phunter2|app", "mysql -p***|app"),
+        ("mysql app|-phunter2", "mysql app|-p***"),
         ("pytest -x|tests/test_login.py::test_token", "pytest -x|tests/test_login.py::test_token"),
         ("python train.py|--epochs|3|--lr=1e-4|--tag|new", "python train.py|--epochs|3|--lr=1e-4|--tag|***"),
         ("timeout 60|python3|-m|http.server", "timeout 60|python3|-m|http.server"),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 from hangdiag.traces.redact.words import MASK, is_harmless_value, is_name, is_plain, is_secret_name
 
@@ -22,15 +23,26 @@ _USER_INFO = re.compile(r"^(?:[^/?#]*|[^/?#:]*:(?!\d+/).*)@")
 _URL_VALUE = re.compile(r"(?<=[?&#;])([\w.%\[\]-]+=)[^&#;]+")
 
 
+_Test = Callable[[str], bool]
+
+
+class _Standard(NamedTuple):
+    """What may stay in each place."""
+
+    word: _Test
+    value: _Test
+    announced: _Test  # After "password" in prose. A log says "a password is required".
+
+
 @lru_cache(maxsize=4096)
 def mask_text(text: str) -> str:
     """For names, paths and log lines, where a word stays unless it is a value or looks generated."""
-    return _mask(text, is_name, _is_logged_value)
+    return _mask(text, _Standard(is_name, _is_logged_value, is_plain))
 
 
 def mask_literal(text: str) -> str:
     """For what a programmer typed as a value."""
-    return _mask(text, is_plain, is_harmless_value)
+    return _mask(text, _Standard(is_plain, is_harmless_value, _never))
 
 
 def mask_urls(text: str) -> str:
@@ -55,28 +67,36 @@ def _is_logged_value(word: str) -> bool:
     return is_plain(word) or (is_name(word) and bool(re.fullmatch(r"0x[0-9a-f]+|[\d.]+[a-zA-Z]{0,2}|[A-Z_]+", word)))
 
 
-def _mask(text: str, is_word: Callable[[str], bool], is_value: Callable[[str], bool]) -> str:
+def _never(word: str) -> bool:
+    return False
+
+
+def _mask(text: str, standard: _Standard) -> str:
     text = mask_urls(shortened(text))
     kept, position, previous = [], 0, ""
     while match := _WORD.search(text, position):
         gap, word = text[position : match.start()], match[0]
-        is_announced = _announces_secret(previous, gap, word)
-        shown = MASK if is_announced else _shown(word, is_value if _is_value(previous, gap, word) else is_word)
+        test = _test_for(previous, gap, word, standard)
+        shown = MASK if test is _never else _shown(word, test)
         if word.lower() in _FILLERS and not gap.strip():
             shown, position = word, match.end()
         elif shown == MASK != word:
-            position, previous = _end_of_secret(text, match, gap, is_announced), ""
+            position, previous = _end_of_secret(text, match, gap, test is _never), ""
         else:
             position, previous = match.end(), word
         kept += [gap, shown]
     return "".join(kept) + text[position:]
 
 
-def _announces_secret(previous: str, gap: str, word: str) -> bool:
+def _test_for(previous: str, gap: str, word: str, standard: _Standard) -> _Test:
     if gap.isspace() and word.startswith("--"):
-        return False
+        return standard.word
     is_joined = gap != "::" and any(mark in gap for mark in "=:>\"'")
-    return is_secret_name(previous) if is_joined or takes_value(previous) else bool(_ANNOUNCES.fullmatch(previous))
+    if (is_joined or takes_value(previous)) and is_secret_name(previous):
+        return _never
+    if _ANNOUNCES.fullmatch(previous):
+        return _never if is_joined else standard.announced
+    return standard.value if _is_value(previous, gap, word) else standard.word
 
 
 def _is_value(previous: str, gap: str, word: str) -> bool:
@@ -86,7 +106,7 @@ def _is_value(previous: str, gap: str, word: str) -> bool:
     return (bool(_JOINT.search(gap)) and not is_json_key) or (takes_value(previous) and not takes_value(word))
 
 
-def _shown(word: str, is_harmless: Callable[[str], bool]) -> str:
+def _shown(word: str, is_harmless: _Test) -> str:
     if has_attached_value(word):
         return word[:2] + MASK
     if is_harmless(word.replace(f"{MASK}@", "")):

@@ -11,7 +11,7 @@ _SECRET_WORD = re.compile(
     r"|pwd?|pin|key|auth(orization|enticate)?|login|bearer|cookies?|credentials|creds|secrets|signature|sig|dsn|pat"
 )
 # `--token-file` and `token_lock` name something about a secret, not the secret.
-_HARMLESS_ENDINGS = frozenset("file path dir name type lock locks count size length timeout py".split())
+_HARMLESS_ENDINGS = ("file", "path", "dir", "name", "type", "lock", "locks", "count", "size", "length", "timeout", "py")
 
 _SMALL_VALUE = re.compile(
     r"[-+]?\d{1,5}([.-]\d{1,5}){0,3}(e-?\d\d?|[a-zA-Z]{1,2}|%)?|(?i:true|false|none|null|localhost)|%[sd]|\W{1,3}|\d>&?\d?"
