@@ -20,7 +20,7 @@ def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
     if file is None and path is None:
         file = _contended_file(scene, process) or _only_locked_file(scene)
         path = file.label if file else None
-    key = file.key if file else f"{process.id.rpartition('/')[0]}/{path}"
+    key = file.key if file else _key_of(scene, process, str(path))
     polled = not (call and call.name == "flock")
     ends = [(holder, end) for holder, end in scene.ends(key) if not (holder is process and end is file and not polled)]
     locked = [(holder, end) for holder, end in ends if end.lock]
@@ -29,7 +29,7 @@ def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
     what = f"the lock on `{basename(str(path))}`" if path else "a file lock"
     facts = {"path": path, "polled": polled, "holders": listed([process_name(holder) for holder in holders], 3)}
     if not holders:
-        searched = polled and bool(path) and str(path).startswith("/") and not scene.is_text
+        searched = polled and bool(path) and str(path).startswith("/") and "***" not in str(path) and not scene.is_text
         return wait_of(
             thread, Kind.FILE_LOCK, what, Basis.INFERRED, key=key, releasers=() if searched else None, facts=facts
         )
@@ -43,6 +43,11 @@ def file_lock_wait(scene: Scene, thread: Thread) -> Wait:
     return wait_of(
         thread, Kind.FILE_LOCK, what, basis, key=key, releasers=releasers or None, could_also=scope, facts=facts
     )
+
+
+def _key_of(scene: Scene, process: Process, path: str) -> str:
+    files = (file for each in scene.processes.values() if each.host == process.host for file in each.files or ())
+    return next((file.key for file in files if file.label == path), f"{process.id.rpartition('/')[0]}/{path}")
 
 
 def _contended_file(scene: Scene, process: Process) -> OpenFile | None:
