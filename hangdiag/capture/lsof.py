@@ -53,7 +53,8 @@ def _records(output: str) -> Iterator[dict[str, str]]:
 
 
 def _open_file(pid: int, fields: Mapping[str, str]) -> OpenFile:
-    fd, kind, name = int(fields["f"]), fields.get("t", ""), mask_text(fields.get("n", ""))
+    fd, kind, name = int(fields["f"]), fields.get("t", ""), fields.get("n", "")
+    name = name if kind == "PIPE" or kind.startswith("IPv") else mask_text(name)  # Those are addresses, and make keys.
     mode = _MODES.get(fields.get("a", ""), "rw")
     near, _, far = name.partition("->")
     if kind == "PIPE":  # macOS gives each end an address of its own, and names the other's.
@@ -74,7 +75,8 @@ def _open_file(pid: int, fields: Mapping[str, str]) -> OpenFile:
     if kind == "unix":
         key, peer_key = f"{HOST}/socket/{fields.get('i') or fields.get('d')}", f"{HOST}/socket/{far}" if far else None
         return OpenFile(fd=fd, kind="socket", key=key, label=near.partition("type=")[0].strip(), peer_key=peer_key)
-    key = f"{HOST}/{fields.get('D')}/{fields['i']}" if "i" in fields else f"{HOST}/{pid}/fd/{fd}"
+    has_own_inode = "i" in fields and kind != "a_inode"  # Linux has one for every eventfd, epoll and the like.
+    key = f"{HOST}/{fields.get('D')}/{fields['i']}" if has_own_inode else f"{HOST}/{pid}/fd/{fd}"
     if kind == "FIFO":
         return OpenFile(fd=fd, kind="pipe" if name == "pipe" else "fifo", key=key, label=name, mode=mode)
     if kind == "CHR" and name.startswith(("/dev/tty", "/dev/pts/")):

@@ -12,6 +12,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from hangdiag.capture.procfs.inodes import inode_at
 from hangdiag.capture.procfs.text import read_fields, read_text
 from hangdiag.capture.system import HOST
 from hangdiag.model import OpenFile
@@ -22,8 +23,29 @@ _LOCK = re.compile(r"^lock:\s+\d+: (\w+)\s+\w+\s+(READ|WRITE)", re.MULTILINE)
 
 
 def file_key(target: str) -> str:
-    """From what a link in /proc/PID/fd points to. Paths stand in for inodes, as stat() hangs on a dead mount."""
+    """For a pipe or a socket, whose link in /proc/PID/fd gives its inode."""
     return f"{HOST}/{target}"
+
+
+def open_keys(pid: int) -> set[str]:
+    """Raises OSError when the process's descriptors may not be listed."""
+    return {_key(pid, fd, target) for fd, target in link_targets(pid).items()}
+
+
+def _key(pid: int, fd: int, target: str) -> str:
+    if target.startswith(("pipe:", "socket:")):
+        return file_key(target)
+    with suppress(OSError):
+        if target.endswith("/ptmx"):  # A pseudo-terminal's master shares its key with the far end, as a pipe's ends do.
+            return inode_at(f"/proc/{pid}/root{_far_terminal(pid, fd)}").key
+        if target.startswith("/"):
+            return inode_at(f"/proc/{pid}/fd/{fd}").key
+    # Every eventfd, epoll, signalfd and the like has the same link and the same inode, so none equals another.
+    return f"{HOST}/{pid}/fd/{fd}"
+
+
+def _far_terminal(pid: int, fd: int) -> str:
+    return f"/dev/pts/{read_fields(f'/proc/{pid}/fdinfo/{fd}').get('tty-index')}"
 
 
 def link_targets(pid: int) -> dict[int, str]:
@@ -39,33 +61,38 @@ def link_targets(pid: int) -> dict[int, str]:
     return targets
 
 
-def read_files(pid: int, waited_on: Collection[int], outside: Collection[str]) -> tuple[OpenFile, ...]:
+def read_files(pid: int, outside: Collection[str]) -> tuple[OpenFile, ...]:
     files = []
     for fd, target in link_targets(pid).items():
         with suppress(FileNotFoundError):
-            files.append(_read_file(pid, fd, target, fd in waited_on, file_key(target) in outside))
+            files.append(_read_file(pid, fd, target, outside))
     return tuple(files)
 
 
-def _read_file(pid: int, fd: int, target: str, waited_on: bool, outside: bool) -> OpenFile:
-    link, key = f"/proc/{pid}/fd/{fd}", file_key(target)
+def _read_file(pid: int, fd: int, target: str, outside_keys: Collection[str]) -> OpenFile:
+    link, key = f"/proc/{pid}/fd/{fd}", _key(pid, fd, target)
+    outside = key in outside_keys
     if target.startswith("socket:"):
         return OpenFile(fd=fd, kind="socket", key=key, label=target, outside=outside)
     access = os.lstat(link).st_mode & (stat.S_IRUSR | stat.S_IWUSR)
     mode: Literal["r", "w", "rw"] = "r" if access == stat.S_IRUSR else "w" if access == stat.S_IWUSR else "rw"
     if target.startswith("pipe:"):
         return OpenFile(fd=fd, kind="pipe", key=key, label=target, mode=mode, outside=outside)
-    if target.endswith("/ptmx"):  # A pseudo-terminal's master shares its key with the far end, as a pipe's ends do.
-        far = f"/dev/pts/{read_fields(f'/proc/{pid}/fdinfo/{fd}').get('tty-index')}"
-        return OpenFile(fd=fd, kind="tty", key=file_key(far), label=target, peer=far, outside=outside)
+    if target.endswith("/ptmx"):
+        return OpenFile(fd=fd, kind="tty", key=key, label=target, peer=_far_terminal(pid, fd), outside=outside)
     if target.startswith(("/dev/pts/", "/dev/tty", "/dev/console")):
         return OpenFile(fd=fd, kind="tty", key=key, label=target, mode=mode, outside=outside)
     if not target.startswith("/"):
         return OpenFile(fd=fd, kind="other", key=key, label=target, mode=mode)
     file = OpenFile(fd=fd, kind="file", key=key, label=mask_text(target), mode=mode, outside=outside)
-    if waited_on and stat.S_ISFIFO(os.stat(link).st_mode):
-        return replace(file, kind="fifo")
-    if held := _LOCK.search(read_text(f"/proc/{pid}/fdinfo/{fd}")):
+    with suppress(OSError):  # A stale handle on a network mount.
+        if stat.S_ISFIFO(inode_at(link).mode):
+            return replace(file, kind="fifo")
+    return _with_lock(pid, file)
+
+
+def _with_lock(pid: int, file: OpenFile) -> OpenFile:
+    if held := _LOCK.search(read_text(f"/proc/{pid}/fdinfo/{file.fd}")):
         style: Literal["flock", "posix"] = "posix" if held[1] == "POSIX" else "flock"
         return replace(file, lock="shared" if held[2] == "READ" else "exclusive", lock_style=style)
     return file

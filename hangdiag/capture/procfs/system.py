@@ -48,7 +48,7 @@ class ProcfsSystem:
     def __init__(self) -> None:
         self._lists_children = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
         self._has_schedstat = read_text("/proc/self/schedstat").split()[:1] not in ([], ["0"])
-        self._ours = {open_files.file_key(target) for target in open_files.link_targets(os.getpid()).values()}
+        self._ours = open_files.open_keys(os.getpid())
         self._latest: dict[int, dict[int, Counters]] = {}
 
     def descendants(self, pid: int) -> list[int]:
@@ -113,8 +113,7 @@ class ProcfsSystem:
         found = []
         for pid in list_numbers("/proc") if keys else ():
             with suppress(OSError):
-                targets = () if pid in known else open_files.link_targets(pid).values()
-                if any(open_files.file_key(target) in keys for target in targets):
+                if pid not in known and not open_files.open_keys(pid).isdisjoint(keys):
                     found.append(pid)
         return found
 
@@ -170,13 +169,12 @@ class ProcfsSystem:
         return next((child for child in self.descendants(parent) if own_id in own_ids(child, [child])), own_id)
 
     def _read_files(self, pid: int, threads: Sequence[Thread]) -> tuple[OpenFile, ...]:
-        waited = {fd for thread in threads if thread.state != "disk" for fd in waited_fds(thread)}
         writes = [thread.syscall for thread in threads if thread.syscall and thread.syscall.name == "write"]
 
         def is_blocked(file: OpenFile) -> bool:
             return file.mode == "w" and any(file.fd in call.write_fds or not call.write_fds for call in writes)
 
-        files = open_files.read_files(pid, waited, self._ours)
+        files = open_files.read_files(pid, self._ours)
         return tuple(
             open_files.with_fill_level(pid, file) if file.kind == "pipe" and is_blocked(file) else file
             for file in files
