@@ -192,6 +192,29 @@ def test_a_spinning_thread_gives_its_stack(tmp_path, way, step):
         assert wakeups(target.pid) == before
 
 
+def test_a_thread_that_yields_a_busy_core_gives_its_stack():
+    source = "import os; print(flush=True)\nwhile True: {}"
+    with (
+        started([sys.executable, "-c", source.format("os.sched_yield()")], stdout=subprocess.PIPE) as target,
+        started([sys.executable, "-c", source.format("pass")], stdout=subprocess.PIPE) as rival,
+    ):
+        for each in (target, rival):
+            each.stdout.readline()
+            os.sched_setaffinity(each.pid, {min(os.sched_getaffinity(0))})
+
+        wait_until(lambda: copy_paused(target.pid, [target.pid], ending=False, seconds=DEADLINE_S))
+
+
+def test_a_stack_that_cannot_be_had_safely_leaves_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(Elfutils, "_sampled", lambda *_: [])  # As where perf_event_open is refused.
+    source = "import os; print(flush=True)\nwhile True: os.write(2, b'x')"
+    with started([sys.executable, "-c", source], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as target:
+        target.stdout.readline()
+        (gap,) = capture(target.pid, "auto").gaps
+
+    assert gap.reason == "skipped"
+
+
 @pytest.mark.parametrize("choice", CHOICES)
 def test_c_code_sees_no_eintr(tmp_path, choice):
     # With frame pointers, the stacks are worth a pause.

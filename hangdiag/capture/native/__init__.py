@@ -88,7 +88,7 @@ def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: 
     for lane in lanes:
         lane.join(deadline + _CLEAN_UP_S - time.monotonic())
     late = Failure("timed-out", "the kernel did not answer for this process")
-    return {pid: outcomes.get(pid) or gap_for(kind.name, pid, late) for pid in pids}
+    return {pid: outcomes[pid] if pid in outcomes else gap_for(kind.name, pid, late) for pid in pids}
 
 
 def _order(choice: str, ending: bool) -> list[type[Collector]]:

@@ -50,6 +50,7 @@ _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 _NAMES = {} if _COLUMN is None else {numbers[_COLUMN]: name for name, numbers in {**_RESUMED, **_DISTURBED}.items()}
 _WATCH_S, _STEP_S = 0.05, 0.002
 _PATIENCE_S = 2.0
+_YIELDING_TURNS, _YIELDING_TURN_NS = 50, 50_000
 _BUSY = "a run of system calls"
 
 
@@ -114,17 +115,24 @@ class Watch:
         return bool(blocked_call(self._pid, tid)) and _counts(self._pid, tid) == self._before.get(tid)
 
     def _hazard_of_running(self, tid: int) -> str | None:
-        """It may be in the kernel, half-way through a long write. Only its time in user mode shows that it is not."""
+        """It may be in the kernel, half-way through a long write. Time in user mode shows that it is not."""
         deadline = time.monotonic() + _PATIENCE_S
-        first = proc.user_ticks(self._pid, tid)
+        first, first_turns = proc.user_ticks(self._pid, tid), proc.turns(self._pid, tid)
         while _counts(self._pid, tid) == self._before.get(tid):
             # The first tick may be a rounding of time that it spent earlier.
-            if proc.user_ticks(self._pid, tid) >= first + 2:
+            if proc.user_ticks(self._pid, tid) >= first + 2 or _only_yields(first_turns, proc.turns(self._pid, tid)):
                 return None
             if time.monotonic() > deadline:
                 return "what may be one long system call"
             time.sleep(_STEP_S)
         return _BUSY
+
+
+def _only_yields(before: proc.Turns, now: proc.Turns) -> bool:
+    """A loop of sched_yield on a busy core gains no time to speak of: it waits long for each turn, and gives it up."""
+    turns, ran_ns = now.number - before.number, now.ran_ns - before.ran_ns
+    is_brief = turns >= _YIELDING_TURNS and ran_ns < turns * _YIELDING_TURN_NS
+    return is_brief and now.waited_ns - before.waited_ns > 50 * ran_ns
 
 
 def _is_resumed(pid: int, call: Call) -> bool:

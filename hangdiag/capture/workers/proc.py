@@ -15,6 +15,14 @@ class Mapping(NamedTuple):
     path: str
 
 
+class Turns(NamedTuple):
+    """A thread's turns on a core."""
+
+    ran_ns: int
+    waited_ns: int
+    number: int
+
+
 def available() -> bool:
     return os.path.exists("/proc/self/status")
 
@@ -45,6 +53,10 @@ def stack_start(pid: int) -> str:
 
 def user_ticks(pid: int, tid: int) -> int:
     return int(_stat_field(pid, 14, f"task/{tid}/stat"))
+
+
+def turns(pid: int, tid: int) -> Turns:
+    return Turns(*map(int, text(pid, f"task/{tid}/schedstat").split()))
 
 
 def _stat_field(pid: int, number: int, name: str = "stat") -> str:
