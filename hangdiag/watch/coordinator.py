@@ -14,7 +14,6 @@ from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
 from hangdiag.watch.countdown import Countdown, Stall
 from hangdiag.watch.draft import Draft
 from hangdiag.watch.monitor import Monitor
-from hangdiag.watch.recalling_monitor import RecallingMonitor
 from hangdiag.watch.settings import Settings
 
 NATIVE_BUDGET_S = 20.0
@@ -96,7 +95,7 @@ class Coordinator:
 
     def keep_latest_look(self) -> bool:
         """From any thread, just before a signal changes the job. False if there has been no look."""
-        if not (isinstance(self.monitor, RecallingMonitor) and (seen := self.monitor.latest)):
+        if not (seen := self.monitor.latest):
             return False
         gaps = seen.gaps
         if (age_s := time.time() - (seen.taken_at or 0)) > _FRESH_S:

@@ -47,6 +47,7 @@ class Monitor:
         self._began = self._progress_at = self._due = time.monotonic()
         self._tracks: dict[ThreadId, Track] = {}
         self._timeline: deque[Moment] = deque(maxlen=_TIMELINE_POINTS)
+        self.latest: Snapshot | None = None  # The latest look that found the command alive.
         self._looked_at: float | None = None
         self._look_cost_s = 0.0
         self._assessment = Assessment()
@@ -187,7 +188,10 @@ class Monitor:
                 Moment(at_s=at_s, cpu=cores, io_bytes=io_bytes, processes=len(look.processes), progress=moved)
             )
         self._looked_at, self._look_cost_s = look.at, time.process_time() - cpu_before
-        return replace(snapshot, quiet_s=round(max(look.at - self._progress_at, 0), 2), timeline=tuple(self._timeline))
+        quiet_s = round(max(look.at - self._progress_at, 0), 2)
+        snapshot = replace(snapshot, quiet_s=quiet_s, timeline=tuple(self._timeline))
+        self.latest = snapshot if root and root.state != "zombie" else self.latest
+        return snapshot
 
     def _with_gil_waiters(self, process: Process, look: Look) -> Process:
         """One is often caught awake, as it asks again every 5 ms. It still waits if the holder has not run since."""

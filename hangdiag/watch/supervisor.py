@@ -188,7 +188,7 @@ class _Supervisor:
             self._await(request, due)
         except Exception as error:
             say_internal_error(error, " during the capture")
-        if stall and stall.excused:
+        if stall and (stall.excused or (self._status == 0 and not stall.is_another_nodes)):  # It finished meanwhile.
             self._watch().fatal_stall = None
             self.wake()
             return None
@@ -246,7 +246,7 @@ class _Supervisor:
     def _build_coordinator(self) -> Coordinator:
         from hangdiag.watch.coordinator import Coordinator
         from hangdiag.watch.history import History
-        from hangdiag.watch.recalling_monitor import RecallingMonitor
+        from hangdiag.watch.monitor import Monitor
 
         self._history = self._history or History(
             self._pid,
@@ -255,7 +255,7 @@ class _Supervisor:
             orphans=lambda: set(adopted_children()) - self._strangers,
         )
         settings = self._settings
-        monitor = self._monitor = RecallingMonitor(
+        monitor = self._monitor = Monitor(
             self._pid,
             stall_s=settings.stall,
             adopter_pid=os.getpid() if self._adopts else None,

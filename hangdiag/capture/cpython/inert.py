@@ -170,7 +170,6 @@ class _Search:
     def _visit_module(self, address: int) -> None:
         attributes = self._heap.attributes(address)
         is_plain = self._heap.scalar(attributes.get("__name__", 0)) in _WHOLE_MODULES
-        _require(is_plain or "__getattr__" not in attributes)
         self._namespaces.append(dict.fromkeys(attributes, 0) if is_plain else attributes)
 
     def _visit_instance(self, address: int, kind: Type) -> None:
