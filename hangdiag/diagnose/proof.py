@@ -155,7 +155,7 @@ class _Prover:
         # Threads that take turns by bare `acquire()`: a handler could have any other thread release one of them.
         processes = {self.scene.process_of(self.threads[id]).id for id in cycle}
         threads = (each for id in processes for each in self.scene.processes[id].threads if each.python != ())
-        return len(cycle) > 1 and all(each.id in proved for each in threads)
+        return len(cycle) > 1 and all(each.id in proved and not self.needs[each.id].is_parked for each in threads)
 
     def _may_use_lock_as_signal(self, id: ThreadId) -> bool:
         """Anybody may release a plain lock, so programs also use one as an event. Then no `with` block holds it."""
