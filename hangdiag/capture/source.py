@@ -175,7 +175,9 @@ def _own_nodes(parent: ast.AST) -> list[ast.AST]:
 
 
 def _may_catch_interrupt(statement: ast.stmt) -> bool:
-    caught = [handler.type for handler in getattr(statement, "handlers", ())]
+    handlers = getattr(statement, "handlers", ())
+    # One that only cleans up, and raises the same again, stops nothing.
+    caught = [each.type for each in handlers if ast.unparse(each.body[-1]) != "raise" or any(map(_leaves, each.body))]
     names = [each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind])]
     if not all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names):
         return True

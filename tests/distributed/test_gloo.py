@@ -71,7 +71,7 @@ def test_a_sleeping_straggler_is_only_suspect(gloo):
 
 def test_a_wait_on_a_handle_leads_to_the_straggler(gloo):
     outcome = gloo("waits_on_handle")
-    assert verdict_and_id(outcome) == ("stuck", "collective-straggler")
+    assert verdict_and_id(outcome) == ("suspect", "collective-straggler")
     assert "queue" in outcome.cause["summary"]
     assert rank_rows(outcome.cause)["2"][1]
 

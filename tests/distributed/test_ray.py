@@ -49,7 +49,7 @@ def attach(cluster, tmp_path):
 def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach):
     driver = job("cycle")
     outcome = attach()
-    assert (outcome.status, outcome.cause["id"], outcome.report["verdict"]) == (1, "actor-call-cycle", "stuck")
+    assert (outcome.status, outcome.cause["id"], outcome.report["verdict"]) == (1, "actor-call-cycle", "suspect")
     assert {"cycle", "step", "fetch"} <= outcome.blamed
     for name in ("actor Trainer", "actor weights", "Trainer.version", "Store.fetch"):
         assert name in outcome.cause["summary"]
@@ -59,7 +59,7 @@ def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach)
 def test_the_own_cause_of_an_actor_on_another_node_is_named(job, attach):
     driver = job("late_lock")
     outcome = attach("--watch", "--stall", "1")
-    assert (outcome.cause["id"], outcome.report["verdict"]) == ("reentrant-lock", "stuck")
+    assert (outcome.cause["id"], outcome.report["verdict"]) == ("reentrant-lock", "suspect")
     assert {"late_lock", "save_checkpoint", "write_shard"} <= outcome.blamed
     assert outcome.cause["threads"][0]["pid"] == driver.pid
 

@@ -10,6 +10,7 @@ from hangdiag.diagnose import diagnose, graph
 from hangdiag.diagnose.chains import find_chains
 from hangdiag.diagnose.situation import Situation
 from hangdiag.model import Activity, Basis, Frame, Kind, LockUse, Process, Snapshot, Syscall, Thread, Wait
+from hangdiag.model.audit import with_assumed_audits
 
 SEEDS = range(300)
 STILL = Activity(window_s=5, samples=5, quiet_s=5)
@@ -63,6 +64,18 @@ def test_who_can_proceed_agrees_with_brute_force():
     assert stuck_somewhere > len(SEEDS) / 4
 
 
+def test_the_closed_set_agrees_with_brute_force():
+    for seed in SEEDS:
+        _, waits = random_waits(random.Random(seed))
+        closed = {thread for thread, wait in waits.items() if wait.releasers}
+        for _, thread in product(waits, repeat=2):
+            combine = any if waits[thread].needs == "all" else all
+            if not combine(each in closed for each in waits[thread].releasers):
+                closed.discard(thread)
+
+        assert graph.closed_set(waits) == closed, seed
+
+
 def test_cycles_agree_with_brute_force():
     for seed in SEEDS:
         threads, waits = random_waits(random.Random(seed))
@@ -79,11 +92,13 @@ def test_cycles_agree_with_brute_force():
 
 
 def thread_of(index, function, module="app", origin="user", **fields):
-    frame = Frame(function=function, module=module, origin=origin, file=f"{module}.py", line=index + 1)
+    frame = Frame(
+        function=function, module=module, origin=origin, file=f"{module}.py", line=index + 1, source="with a:"
+    )
     fields.setdefault("syscall", Syscall(name="futex", address=index + 1))
     return Thread(
         id=f"h/1/{index}",
-        tid=index,
+        tid=index + 1,
         is_main=index == 0,
         state="sleeping",
         python=(frame,),
@@ -109,7 +124,8 @@ def random_lock_job(chance):
         for index, other in enumerate(wanted)
     ]
     process = Process(id="h/1", pid=1, threads=tuple(threads), python_version="3.12.0")
-    return wanted, Snapshot(trigger="stall", processes=(process,), goals=("h/1/0",))
+    process = replace(process, files=())
+    return wanted, Snapshot(trigger="stall", processes=tuple(with_assumed_audits([process])), goals=("h/1/0",))
 
 
 def test_the_root_is_where_following_the_waits_ends():
@@ -123,7 +139,7 @@ def test_the_root_is_where_following_the_waits_ends():
 
         diagnosis = diagnose(snapshot)
 
-        assert [link.thread.tid for link in find_chains(Situation(snapshot))[0].links] == path, seed
+        assert [link.thread.tid - 1 for link in find_chains(Situation(snapshot))[0].links] == path, seed
         assert (diagnosis.verdict, diagnosis.findings[0].id) == ("stuck", cause), seed
         assert [thread.id for thread in diagnosis.findings[0].threads] == [f"h/1/{index}" for index in path], seed
 

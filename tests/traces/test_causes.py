@@ -209,10 +209,10 @@ def test_what_is_no_hang_is_no_finding(case):
         ("written/nccl-not-destroyed", "suspect"),
         ("mutexes/gdb-owners", "stuck"),
         ("await_cycle/asyncio-ps-3.14", "stuck"),
-        ("tracker/py-spy-3.12.10", "stuck"),
+        ("tracker/py-spy-3.12.10", "suspect"),
     ],
 )
-def test_only_a_cycle_or_a_known_bug_is_stuck(name, verdict):
+def test_only_a_cycle_is_stuck(name, verdict):
     assert diagnose(read(recorded(name))).verdict == verdict
 
 

@@ -1,5 +1,6 @@
 """The interpreter's part of an audit: heartbeats, signal handlers, code that catches Ctrl-C or may set an alarm."""
 
+import re
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from hangdiag.capture.source import Scope
 from hangdiag.model import Audit, Origin, Process
 
 _BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.
+_GIVES_UP_AT_CTRL_C = re.compile(r"/(?:_pytest|pluggy|xdist|execnet|click|typer)/")
 _SWALLOWING_MANAGERS = ("contextlib.suppress", "contextlib._GeneratorContextManagerBase", "contextlib._BaseExitStack")
 
 
@@ -61,10 +63,11 @@ class Auditor:
         return bool(handler) and handler == heap.get(self._interpreter.module("_signal"), "default_int_handler")
 
     def _may_catch_interrupt(self, frame: RawFrame) -> bool:
-        """Only the user's code counts: test runners and command-line frameworks all catch it, only to give up."""
-        if self._origin_of(frame.code) != "user":
+        origin = self._origin_of(frame.code)
+        if origin == "stdlib" or _GIVES_UP_AT_CTRL_C.search(frame.code.file):
             return False
-        return self._scope_of(frame).may_catch_interrupt or any(map(self._may_swallow, self._frames.managers(frame)))
+        managers = self._frames.managers(frame) if origin == "user" else ()
+        return self._scope_of(frame).may_catch_interrupt or any(map(self._may_swallow, managers))
 
     def _may_swallow(self, manager: int) -> bool:
         heap = self._heap

@@ -1,0 +1,18 @@
+"""asyncio.run turns Ctrl-C into a cancellation, which is the way to stop."""
+
+import asyncio
+
+from outside import signal_later
+
+
+async def main():
+    helper = await asyncio.create_subprocess_exec("cat", stdin=asyncio.subprocess.PIPE)
+    signal_later("INT")
+    try:
+        await helper.wait()
+    except asyncio.CancelledError:
+        await helper.communicate(b"\n")
+
+
+asyncio.run(main())
+print("finished")
