@@ -5,7 +5,7 @@ There are two proofs:
 1. A closed cycle of observed waits, each for something that only the next member can give.
 2. A wait for a lock whose only owner was seen to end.
 
-Every goal must wait behind one of them, with nobody else able to wake it, and `_vetoes` must find nothing. A parked
+Every goal must wait behind one of them, with nobody else able to wake it, and nothing may veto it. A parked
 wait (on an event, a queue, a signal, a future that no pool has) may lie behind a proof, but is never part of one.
 
 Each step needs a fact to be there, never to be missing: what could not be collected proves nothing.
@@ -132,10 +132,12 @@ class _Prover:
         running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
         firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
         lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
-        vetoes = self._vetoes(
-            running,
-            is_lock_cycle=self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True),
-            may_be_signal=any(map(self._may_use_lock_as_signal, on_path)),
+        has_ranks = any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+        vetoes = (
+            *self._vetoes_of_threads(running, may_be_signal=any(map(self._may_use_lock_as_signal, on_path))),
+            *self._vetoes_of_signals(
+                is_lock_cycle=self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True), has_ranks=has_ranks
+            ),
         )
         # A launcher polls, so only the others stand still.
         still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
@@ -143,8 +145,7 @@ class _Prover:
             stood_s=min((each.quiet_s if each else 0.0 for each in still), default=0.0),
             vetoes=tuple(dict.fromkeys(vetoes)),
             # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
-            is_hasty=any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
-            or bool(running and self.scene.snapshot.progress_pattern),
+            is_hasty=has_ranks or bool(running and self.scene.snapshot.progress_pattern),
         )
 
     def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
@@ -173,20 +174,24 @@ class _Prover:
 
     # The vetoes
 
-    def _vetoes(self, running: Sequence[Thread], *, is_lock_cycle: bool, may_be_signal: bool) -> Iterator[str]:
-        scene = self.scene
-        # Those that wake by themselves first. Any of them may be a watchdog, or be what the job is for.
-        for thread in sorted(running, key=lambda each: each.id in self.needs):
+    def _vetoes_of_threads(self, running: Sequence[Thread], *, may_be_signal: bool) -> Iterator[str]:
+        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
+        for thread in sorted(running, key=lambda each: each.id in self.needs):  # Those that wake by themselves first.
             if may_be_signal or thread.id not in self.heartbeats or _is_at_work(thread):
-                yield f"{who(scene, thread)} can still run"
-        for process in _tree(scene):
+                yield f"{who(self.scene, thread)} can still run"
+
+    def _vetoes_of_signals(self, *, is_lock_cycle: bool, has_ranks: bool) -> Iterator[str]:
+        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never meant."""
+        for process in _tree(self.scene):
             audit, name = _audit(process), process_name(process)
-            if self._is_launcher(scene.main_of(process)):
+            if self._is_launcher(self.scene.main_of(process)):
                 continue
             if audit.may_have_timer:
                 yield f"{name} may have set an alarm"
             elif audit.handlers and (audit.handler_reaches_lock or not is_lock_cycle):
                 yield f"{name} handles {listed(audit.handlers)}"
+            elif audit.catches_interrupt and not (is_lock_cycle or has_ranks):
+                yield f"{name} may be waiting for Ctrl-C"
 
     # What each wait needs
 

@@ -30,6 +30,7 @@ def _assumed(process: Process, children: Sequence[ProcessId], outside: Collectio
         endless=tuple(tid for tid, thread in threads.items() if _is_endless(thread, private)),
         inert=tuple(tid for tid, thread in threads.items() if _may_be_a_heartbeat(thread)),
         handlers=(),
+        catches_interrupt=False,
         handler_reaches_lock=False,
         may_have_timer=False,
         lost_threads=True,

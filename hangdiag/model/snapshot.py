@@ -67,7 +67,8 @@ class Audit(Seen, frozen=True, kw_only=True):
     children: tuple[ProcessId, ...]  # For the command, the job's orphans too.
     endless: tuple[int, ...]  # The tids in a call that has no time limit, on nothing that is open outside the job.
     inert: tuple[int, ...]  # The tids of heartbeats: all that their code can do is to sleep, count and log.
-    handlers: tuple[str, ...]  # The signals that the program itself handles; SIGINT too if it may catch Ctrl-C.
+    handlers: tuple[str, ...]  # The signals that the program itself handles.
+    catches_interrupt: bool  # Its main thread or a task is in code that may stop a KeyboardInterrupt, and go on.
     handler_reaches_lock: bool  # One of those handlers can get at a lock that is waited for, and names `release`.
     may_have_timer: bool  # An alarm or another kernel timer may be set.
     lost_threads: bool  # A thread of it has ended, or stayed behind in the process that it was forked from.

@@ -58,7 +58,6 @@ class Wait(Struct, frozen=True, kw_only=True, omit_defaults=True):
     releasers: tuple[ThreadId, ...] | None = None
     needs: Literal["any", "all"] = "any"
     # Any thread of these processes could end it too. None: so could something that we cannot see.
-    # Only a wait that nothing here can end is ever called stuck.
     could_also: tuple[ProcessId, ...] | None = None
     timed: bool = False
     remaining_s: float | None = None

@@ -176,7 +176,8 @@ class Monitor:
         )
         if cpu_s or trigger != "attach" or not thorough:  # Otherwise nothing has run, and this is the last look.
             self._assessment = assess(snapshot)
-        if thorough and self._assessment.proof.stood_s is not None:
+        is_one_part = any(each.rank is not None for each in look.processes)  # The proof may lie on another machine.
+        if thorough and (self._assessment.proof.stood_s is not None or is_one_part):
             snapshot = replace(snapshot, processes=tuple(self._observer.audited(snapshot.processes)))
         progress_before = self._progress_at
         if self._assessment.quiet_s is not None and not self._pattern:

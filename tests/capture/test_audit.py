@@ -68,10 +68,10 @@ def test_pythons_own_handlers_are_told_from_the_programs(version, setup, handler
         ("finally: sys.exit()", True),
     ],
 )
-def test_a_try_that_may_stop_ctrl_c_is_a_handler(clause, catches):
+def test_a_try_that_may_stop_ctrl_c_is_found(clause, catches):
     process = audited([sys.executable, "-c", f"print(flush=True)\ntry: input()\n{clause}"])
 
-    assert process.audit.handlers == (("SIGINT",) if catches else ())
+    assert process.audit.catches_interrupt is catches
 
 
 @pytest.mark.parametrize(("trap", "handles"), [(":", False), ("trap : INT", True)])

@@ -85,10 +85,10 @@ def rank_rows(finding):
     return {row["ranks"]: (row["doing"], row["is_cause"]) for row in finding["ranks"]}
 
 
-def assert_late_lock(outcome):
+def assert_late_lock(outcome, verdict="stuck"):
     """The last rank deadlocks on its own lock, under another hangdiag than the ranks that wait for it."""
     assert outcome.cause["id"] == "reentrant-lock", outcome.stderr
-    assert outcome.report["verdict"] == "stuck"
+    assert outcome.report["verdict"] == verdict, outcome.report["vetoes"]
     assert outcome.report["trigger"] == "stall"
     assert outcome.cause["summary"].startswith("Rank 0 waits in all")
     assert {"average", "save_checkpoint", "write_shard"} <= outcome.blamed

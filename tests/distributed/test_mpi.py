@@ -45,13 +45,13 @@ def hangdiag_pids(log):
 
 
 def test_the_culprit_is_under_another_hangdiag_and_an_earlier_jobs_files_are_ignored(mpirun, shared):
-    earlier = finish([[*mpirun, *watched(shared), *MPI_JOBS, "ring"]], shared)
-    assert (earlier.status, earlier.report["verdict"], earlier.cause["id"]) == (124, "stuck", "send-recv-cycle")
+    earlier = finish([[*mpirun, *watched(shared, "--kill-after", 1), *MPI_JOBS, "ring"]], shared)
+    assert (earlier.status, earlier.report["verdict"], earlier.cause["id"]) == (124, "suspect", "send-recv-cycle")
 
     shared.with_name("job.log").unlink()
-    outcome = finish([[*mpirun, *watched(shared), *MPI_JOBS, "late_lock"]], shared)
+    outcome = finish([[*mpirun, *watched(shared, "--on-stall", "kill"), *MPI_JOBS, "late_lock"]], shared)
     assert outcome.status == 124
-    assert_late_lock(outcome)
+    assert_late_lock(outcome, "suspect")
     assert ranks_in(outcome.report) == [0, 1]
     assert hangdiag("analyze", shared).report["findings"] == outcome.report["findings"]
 

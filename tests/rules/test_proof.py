@@ -90,7 +90,7 @@ def test_it_is_the_veto_that_spares_a_healthy_job(name, verdict_of):
     whole = recorded(name)
 
     def cleared(audit: Audit):
-        return replace(audit, handlers=(), may_have_timer=False)
+        return replace(audit, handlers=(), catches_interrupt=False, may_have_timer=False)
 
     def dormant(process):
         threads = tuple(each for each in process.threads if each.tid in process.audit.endless)

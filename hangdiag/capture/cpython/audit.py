@@ -34,12 +34,12 @@ class Auditor:
     ) -> Audit:
         """`stacks` is by tid. `tasks` has the frames of every task."""
         handlers = python_handlers(self._interpreter) or {}
-        names, own = {*audit.handlers, *map(signal_name, handlers)}, dict(handlers)
+        names = {*audit.handlers, *map(signal_name, handlers)}
         interrupted = (*stacks.get(process.pid or 0, ()), *tasks)
-        if self._only_interrupts(own.get(signal.SIGINT, 0)) and not any(map(self._may_catch_interrupt, interrupted)):
+        if self._only_interrupts(handlers.get(signal.SIGINT, 0)):
             names.discard("SIGINT")
         handler_code = Reach(self._frames, self._is_stdlib)
-        handler_code.explore((), own.values())
+        handler_code.explore((), handlers.values())
         locks = {use.address for each in process.threads for use in each.locks or () if use.role == "wants"}
         deadline, awake = time.process_time() + _BUDGET_S, sorted(stacks.keys() - set(audit.endless))
         in_time = (tid for tid in awake if time.process_time() < deadline)
@@ -47,6 +47,7 @@ class Auditor:
             audit,
             inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib)),
             handlers=tuple(sorted(names)),
+            catches_interrupt=signal.SIGINT in handlers and any(map(self._may_catch_interrupt, interrupted)),
             handler_reaches_lock="release" in handler_code.names and not handler_code.objects.isdisjoint(locks),
             may_have_timer=audit.may_have_timer
             or self._names_alarm([each for stack in stacks.values() for each in stack]),

@@ -179,12 +179,15 @@ class _Search:
             namespace = heap.class_namespace(base) if base.is_class else {}
             self._namespaces.append(namespace)
             if base.name not in _SEARCHED_TYPES:
-                module = self._interpreter.module(base.name.rpartition(".")[0])
-                file = str(heap.scalar(heap.get(module, "__file__")))
-                _require(base.is_class and file.endswith(".py") and python_frame("", file).origin != "stdlib")
+                _require(base.is_class and self._is_searched(base.name.rpartition(".")[0]))
                 # Python calls these without their being named.
                 special = (each for name, each in namespace.items() if name.startswith("__") and name != "__init__")
                 self._pending += [each for each in special if heap.is_a(each, "function")]
+
+    def _is_searched(self, module: str) -> bool:
+        """Whether it is written in Python and is not the standard library's. A script loses `__file__` as it ends."""
+        file = str(self._heap.scalar(self._heap.get(self._interpreter.module(module), "__file__")))
+        return module == "__main__" or (file.endswith(".py") and python_frame("", file).origin != "stdlib")
 
     def _check_logging(self, logger: int) -> None:
         """Every handler in the process only writes to a file, and no filter of the program's is on the way."""
