@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_SOURCE_LINE = 200
 _CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
 _ORDINARY_ERROR = re.compile(r"(?!.*(?:Cancel|Base))[\w.]*(?:Error|Exception|Expired|Empty|Full|Timeout|StopIteration)")
+_PLAIN_CLEAN_UP = re.compile(r"[\w.]+\.(?:release|close|kill|terminate|cancel)\(\)")
 _LOCK_METHODS = ("acquire", "release")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _Loop = Literal["for", "while", "clocked", "endless"]
@@ -175,21 +176,12 @@ def _own_nodes(parent: ast.AST) -> list[ast.AST]:
 
 
 def _may_catch_interrupt(statement: ast.stmt) -> bool:
-    handlers = getattr(statement, "handlers", ())
-    # One that only cleans up, and raises the same again, stops nothing.
-    caught = [each.type for each in handlers if ast.unparse(each.body[-1]) != "raise" or any(map(_leaves, each.body))]
+    """Even code that only cleans up, and then raises again, may exit with success on the way."""
+    caught = [handler.type for handler in getattr(statement, "handlers", ())]
     names = [each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind])]
-    if not all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names):
-        return True
-    return any(_leaves(ast.Module([each], [])) for each in getattr(statement, "finalbody", ()))
-
-
-def _leaves(node: ast.AST) -> bool:
-    return any(
-        isinstance(inner, ast.Break | ast.Return | ast.Raise)
-        or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
-        for inner in _own_nodes(node)
-    )
+    are_ordinary = all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names)
+    last = (ast.unparse(each) for each in getattr(statement, "finalbody", ()))
+    return not (are_ordinary and all(map(_PLAIN_CLEAN_UP.fullmatch, last)))
 
 
 def _loop_of(around: list[ast.stmt]) -> _Loop | None:
@@ -198,6 +190,14 @@ def _loop_of(around: list[ast.stmt]) -> _Loop | None:
         return "for" if any(isinstance(node, ast.For | ast.AsyncFor) for node in around) else None
     kinds = [_while_kind(node) for node in whiles]
     return "clocked" if "clocked" in kinds else kinds[-1]
+
+
+def _leaves(node: ast.AST) -> bool:
+    return any(
+        isinstance(inner, ast.Break | ast.Return | ast.Raise)
+        or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
+        for inner in _own_nodes(node)
+    )
 
 
 def _while_kind(loop: ast.While) -> _Loop:

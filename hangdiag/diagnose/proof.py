@@ -6,11 +6,13 @@ There are two proofs:
 2. A wait for a lock whose only owner was seen to end.
 
 Every goal must wait behind one of them, with nobody else able to wake it, and nothing may veto it. A parked
-wait (on an event, a queue, a signal, a future that no pool has) may lie behind a proof, but is never part of one.
+wait (on an event, a queue, a signal, a future that no pool has) may lie behind a proof, but is never part of one. Nor
+do waits for messages make one by themselves.
 
 Each step needs a fact to be there, never to be missing: what could not be collected proves nothing.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +21,7 @@ from msgspec.structs import replace
 
 from hangdiag.diagnose import graph, patterns
 from hangdiag.diagnose.chains import Chain, Weight
-from hangdiag.diagnose.naming import listed, process_name, who
+from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of, listed, process_name, who
 from hangdiag.diagnose.scene import Scene, is_busy, is_moving
 from hangdiag.diagnose.situation import Situation
 from hangdiag.diagnose.waits import collectives, locks, pools
@@ -30,7 +32,8 @@ from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Threa
 _HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.FILE_LOCK, Kind.GIL)
 # Programs that poll or sleep on a signal, but only to wait for the one command that they run.
 _WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
-_KEEPS_STATUS = frozenset(("--preserve-status", "-p"))  # With these a job that `timeout` ends can succeed.
+# With --preserve-status among its own options, a job that `timeout` ends can succeed.
+_KEEPS_STATUS = re.compile(r"\S+ (?:[-\d*A-Z]\S* )*(?:--p|-[fv]*p)")
 # Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
 _LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
 _LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
@@ -124,6 +127,7 @@ class _Prover:
             return Proof()
         closed = graph.closed_set({id: wait for id, wait in asleep.items() if not self.needs[id].is_parked})
         cycles = graph.cycles(closed, lambda id: [each for each in asleep[id].releasers or () if each in closed])
+        cycles = [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
         ended = [id for id in asleep if self.needs[id].owner_ended]
         proved = graph.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
         if not self.goals <= proved:
@@ -147,6 +151,12 @@ class _Prover:
             # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
             is_hasty=has_ranks or bool(running and self.scene.snapshot.progress_pattern),
         )
+
+    def _only_awaits_messages(self, cycle: Sequence[ThreadId]) -> bool:
+        """A helper that reads its stdin while its parent waits for it is also a way to stay up until Ctrl-C."""
+        calls = [call for id in cycle if (call := self.threads[id].syscall) and call.name != "flock"]
+        is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.COLLECTIVE) for id in cycle)
+        return any(call.fds for call in calls) and not (is_held_up or any(call.write_fds for call in calls))
 
     def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
         if not all(self.needs[id].wait.kind in _HELD_LOCKS for id in cycle):
@@ -228,7 +238,7 @@ class _Prover:
             main = self.scene.main_of(process)
             # Below other code, `timeout` is a watchdog: the job goes on when it fires.
             is_outermost = bool(main and main.id in self.goals) or process.parent in found
-            is_deadline = is_outermost and bool(process.argv) and _KEEPS_STATUS.isdisjoint(process.argv)
+            is_deadline = is_outermost and bool(process.argv) and not _KEEPS_STATUS.match(" ".join(process.argv))
             if main and main.python is None and process.name in _WRAPPERS:
                 found |= {process.id: False} if is_deadline or process.name != "timeout" else {}
             elif main and patterns.has((main.python or ())[:4], _LAUNCHERS):
@@ -319,7 +329,7 @@ class _Prover:
         holders = {holder.id: holder for each in far for holder in each}
         if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
             return None
-        if call.fds and not (wait.idle or wait.kind is Kind.TASK or self.ticking.isdisjoint(holders)):
+        if call.fds and not self.ticking.isdisjoint(holders) and command_of(process) != RESOURCE_TRACKER:
             return None  # A heartbeat may print into it.
         if wait.kind is Kind.TASK:  # An event loop.
             return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
@@ -333,8 +343,9 @@ class _Prover:
     def _far_ends(self, file: OpenFile, writing: bool) -> list[Process]:
         if file.kind == "pipe":
             return pipe_holders(self.scene, file.key, "r" if writing else "w")
-        is_connected = file.kind == "socket" and file.state == "connected"
-        return [holder for holder, _ in self.scene.ends(file.peer_key)] if is_connected else []
+        # Over TCP data may still be on its way. Only a socket pair has the same address at both ends.
+        is_pair = file.kind == "socket" and file.state == "connected" and file.peer == file.label
+        return [holder for holder, _ in self.scene.ends(file.peer_key)] if is_pair else []
 
     def _mains(self, ids: Sequence[str]) -> list[ThreadId]:
         """Empty unless each of the processes has one."""

@@ -63,17 +63,22 @@ class Coordinator:
         if self.excuses(draft.diagnosis):
             self.discard()
             return None
-        certain = draft.diagnosis.verdict == "stuck"
-        if certain and self.is_fatal(draft.diagnosis):
+        if draft.diagnosis.verdict == "stuck" and self.is_fatal(draft.diagnosis):
             draft.save()
         if draft.diagnosis.verdict == "progressing":
             self._add_native(draft, native_wanted(draft.diagnosis), ending=False)
         if draft.diagnosis.verdict != "progressing":
-            self._add_native(draft, self._wanted(draft), ending=certain and self.is_fatal(draft.diagnosis))
+            self._add_native(draft, self._wanted(draft), ending=False)
         if draft.diagnosis.verdict == "progressing" or not draft.diagnosis.snapshot.processes:
             self.discard()
             return None
         return draft
+
+    def confirm(self, draft: Draft) -> bool:
+        """Whether --on-stall still ends the job, after the one check of a proof that needs a pause."""
+        if self.settings.on_stall == "auto":
+            self._improve(draft, "alarms", self._take_alarms)
+        return self.is_fatal(draft.diagnosis)
 
     def is_fatal(self, diagnosis: Diagnosis) -> bool:
         """Whether --on-stall ends the job for this stall."""
@@ -165,6 +170,11 @@ class Coordinator:
 
         collector, sudo = self.settings.native, self.settings.sudo
         return add_native_stacks(seen, ids, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
+
+    def _take_alarms(self, seen: Snapshot) -> Snapshot:
+        from hangdiag.capture.alarms import add_alarms
+
+        return add_alarms(seen)
 
     def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
         return add_flight_records(seen, budget_s=budget_s)

@@ -50,8 +50,9 @@ class Delivery:
 
     def _went_to_the_group(self, number: int, roots: list[psutil.Process]) -> bool:
         is_member = all(self._is_in_group(root.pid) for root in roots)
-        # Only what is sent to every process, as Slurm and systemd do, reaches a group of the job's own.
-        has_it = self._in_job.has_heard(number) and (is_member or self._in_job is not self._in_ours)
+        # Only what is sent to every process, as Slurm and systemd do, reaches both groups.
+        heard = self._in_job.has_heard(number) and self._in_ours.has_heard(number)
+        has_it = heard and (is_member or self._in_job is not self._in_ours)
         if not has_it and is_member and number != signal.SIGUSR1 and self._in_ours.has_heard(number):
             with contextlib.suppress(OSError):
                 os.killpg(self._in_job.group, number)  # Alone, the job would have been in our group.

@@ -11,6 +11,7 @@ import signal
 import stat
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -42,6 +43,8 @@ class Route:
         number, handles = self.number, member.handles(self.number)
         if member.only_forwards:  # It is left out, because timeout and dumb-init would signal the workers too.
             return self._visit(member.children[0], may_end=may_end)
+        if number in member.signals.get("SigIgn", ()) and not member.is_shell:
+            return None  # It may be shielding its child.
         is_given = may_end or number in _HARMLESS or member.can_bear(number)
         survives = handles or number in _HARMLESS or number in member.signals.get("SigIgn", ())
         if is_given:
@@ -75,7 +78,7 @@ class Route:
 
 
 class _Member:
-    """Nothing here reads a process's memory, which can block."""
+    """Nothing here reads the memory of a process other than a shell, since that can block."""
 
     def __init__(self, process: psutil.Process) -> None:
         self.process, self._pid = process, process.pid
@@ -129,8 +132,16 @@ class _Member:
     def can_bear(self, number: int) -> bool:
         """Whether the signal is sure to end neither this process nor a job to which it may be forwarded."""
         if self.is_shell:  # For an EXIT trap bash catches every fatal signal, and then dies of it.
-            return self._catches(number) and not self._catches(signal.SIGVTALRM)
-        return self._catches(number) and all(each._catches(number) for each in self.pythons)
+            return self._catches(number) and (not self._catches(signal.SIGVTALRM) or self._sets_trap_for(number))
+        return self._catches(number) and (self._is_python or all(each._catches(number) for each in self.pythons))
+
+    def _sets_trap_for(self, number: int) -> bool:
+        script = Path(f"/proc/{self._pid}/fd/255")  # Where bash keeps it.
+        text = _or(
+            "", lambda: script.read_text(errors="replace") if script.is_file() else " ".join(self.process.cmdline())
+        )
+        name = next((each.name[3:] for each in signal.Signals if each == number), number)
+        return bool(re.search(rf"(?im)^[^#\n]*\btrap\s.*\s(?:(?:SIG)?{name}|{number})\b", text))
 
     def is_foreground_of(self, shell: _Member) -> bool:
         """`&` makes a command ignore SIGINT and SIGQUIT and read /dev/null or, under `set -m`, lead a group."""

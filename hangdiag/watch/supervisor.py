@@ -188,7 +188,7 @@ class _Supervisor:
             self._await(request, due)
         except Exception as error:
             say_internal_error(error, " during the capture")
-        if stall and (stall.excused or (self._status == 0 and not stall.is_another_nodes)):  # It finished meanwhile.
+        if stall and stall.excused:
             self._watch().fatal_stall = None
             self.wake()
             return None

@@ -178,7 +178,7 @@ class Watcher:
         request = Request("stall", ending=True)
         request.is_overdue, self.fatal_stall = is_overdue, request
         self._wake()
-        coordinator.deepen(draft, ending=True)
+        coordinator.deepen(draft, ending=is_overdue or coordinator.confirm(draft))
         diagnosis = request.diagnosis = draft.diagnosis
         if is_overdue:
             request.excused = diagnosis.verdict == "progressing" or self._has_moved_on()

@@ -33,14 +33,27 @@ def inert_names(process):
 def test_only_a_thread_that_sleeps_counts_and_logs_is_inert(version):
     process = audited([need_python(version), PROGRAMS / "heartbeats.py"])
 
-    assert len(process.threads) == 14
+    assert len(process.threads) == 15
     assert inert_names(process) == {"inert_printer", "inert_logger", "inert_counter"}
 
 
-def test_logging_is_not_inert_with_a_handler_of_the_programs_own():
-    process = audited([sys.executable, PROGRAMS / "heartbeats.py", "own-handler"])
+@pytest.mark.parametrize(
+    ("setup", "inert"),
+    [
+        (
+            "log.addHandler(type('Alerts', (logging.Handler,), {'emit': os.abort})())",
+            {"inert_printer", "inert_counter"},
+        ),
+        ("logging.getLogger('other').addFilter(os.abort)", {"inert_printer", "inert_counter"}),
+        ("threading.excepthook = resource.__exit__", set()),
+        ("import weakref; weakref.finalize(resource, int)", set()),
+        ("import builtins; builtins.print = functools.partial(print)", set()),
+    ],
+)
+def test_a_hook_of_the_programs_own_makes_a_heartbeat_a_possible_watchdog(setup, inert):
+    process = audited([sys.executable, PROGRAMS / "heartbeats.py", setup])
 
-    assert inert_names(process) == {"inert_printer", "inert_counter"}
+    assert inert_names(process) == inert
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -61,8 +74,8 @@ def test_pythons_own_handlers_are_told_from_the_programs(version, setup, handler
     ("clause", "catches"),
     [
         ("except OSError: pass", False),
-        ("finally: print()", False),
-        ("except BaseException: print(); raise", False),
+        ("finally: sys.stdin.close()", False),
+        ("except BaseException: shut_down(); raise", True),
         ("except: pass", True),
         ("except (OSError, STOP): pass", True),
         ("finally: sys.exit()", True),

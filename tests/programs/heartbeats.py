@@ -73,6 +73,12 @@ def calls_hooks(_):
     hooks[0]()
 
 
+def drains_a_stream(_):
+    time.sleep(1000)
+    for _line in sys.stdin:
+        pass
+
+
 def warns(_):
     time.sleep(1000)
     warnings.warn("late", stacklevel=1)
@@ -91,9 +97,8 @@ def enters_a_manager(_):
         pass
 
 
-if "own-handler" in sys.argv:
-    log.addHandler(type("Alerts", (logging.Handler,), {"emit": lambda *_: os.abort()})())
 resource = Resource()
+exec("".join(sys.argv[1:]))
 hooks.append(functools.partial(os.kill, 0, 0))
 for name, function in list(globals().items()):
     if type(function) is type(exits) and function.__module__ == __name__ and name != "function":

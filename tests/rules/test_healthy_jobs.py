@@ -136,8 +136,21 @@ def test_work_behind_a_wait_is_no_stall(tmp_path, case):
     assert (outcome.status, outcome.report, outcome.stderr) == (0, None, "")
 
 
+def test_a_child_is_asked_for_its_alarm_before_a_proof_ends_the_job(tmp_path):
+    outcome = run_under_hangdiag([sys.executable, PROGRAMS / "healthy/alarm_unnamed.py"], tmp_path)
+
+    assert (outcome.status, outcome.stdout) == (0, "finished\n")
+    assert outcome.report is None or "may have set an alarm" in outcome.report["vetoes"][0]
+
+
+def test_a_full_pipe_is_ended_although_a_pause_cuts_its_write_short(tmp_path):
+    source = "_, pipe = os.pipe()\nif os.fork() == 0:\n    os.write(pipe, bytes(1 << 20))\nelse:\n    os.wait()"
+
+    assert run(tmp_path, source).status == 124
+
+
 def test_a_socket_whose_timeout_may_not_be_read_proves_nothing(tmp_path):
-    command = [sys.executable, PROGRAMS / "healthy/recv_deadline.py"]
+    command = [sys.executable, PROGRAMS / "healthy/send_deadline.py"]
     refusing = [sys.executable, PROGRAMS / "healthy/without_getfd.py", *HANGDIAG, "run", "--stall", 1, "--", *command]
     with started(refusing, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
         output, report = job.communicate(timeout=DEADLINE_S)

@@ -18,8 +18,17 @@ from hangdiag.capture.source import Scope
 from hangdiag.model import Audit, Origin, Process
 
 _BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.
-_GIVES_UP_AT_CTRL_C = re.compile(r"/(?:_pytest|pluggy|xdist|execnet|click|typer)/")
-_SWALLOWING_MANAGERS = ("contextlib.suppress", "contextlib._GeneratorContextManagerBase", "contextlib._BaseExitStack")
+# These catch it only to clean up, and then the program fails.
+_GIVES_UP_AT_CTRL_C = re.compile(
+    r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|asyncio|concurrent|multiprocessing|importlib|unittest)/"
+    r"|/(?:subprocess|threading|selectors|runpy|os)\.py$|^<frozen "
+)
+_SWALLOWING_MANAGERS = (
+    "unittest.case._AssertRaisesContext",
+    "contextlib.suppress",
+    "contextlib._GeneratorContextManagerBase",
+    "contextlib._BaseExitStack",
+)
 
 
 class Auditor:
@@ -47,7 +56,8 @@ class Auditor:
             audit,
             inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib)),
             handlers=tuple(sorted(names)),
-            catches_interrupt=signal.SIGINT in handlers and any(map(self._may_catch_interrupt, interrupted)),
+            catches_interrupt=signal.SIGINT in handlers
+            and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted))),
             handler_reaches_lock="release" in handler_code.names and not handler_code.objects.isdisjoint(locks),
             may_have_timer=audit.may_have_timer
             or self._names_alarm([each for stack in stacks.values() for each in stack]),
@@ -65,10 +75,13 @@ class Auditor:
 
     def _may_catch_interrupt(self, frame: RawFrame) -> bool:
         origin = self._origin_of(frame.code)
-        if origin == "stdlib" or _GIVES_UP_AT_CTRL_C.search(frame.code.file):
+        if origin != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
             return False
-        managers = self._frames.managers(frame) if origin == "user" else ()
+        managers = self._frames.managers(frame)
         return self._scope_of(frame).may_catch_interrupt or any(map(self._may_swallow, managers))
+
+    def _has_own_excepthook(self) -> bool:
+        return self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
 
     def _may_swallow(self, manager: int) -> bool:
         heap = self._heap

@@ -44,7 +44,7 @@ _LOG_CLASSES = (
     "logging.handlers.RotatingFileHandler",
     "logging.handlers.TimedRotatingFileHandler",
     "_pytest.logging.",
-    "NoneType",
+    "logging.PlaceHolder",
 )
 _BUILTINS = (
     "abs all any bool dict divmod enumerate float format int isinstance len list max min print range repr round set"
@@ -86,13 +86,9 @@ class _Search:
         self._namespaces: list[dict[str, int]] = []  # Wherever such a name may be looked up.
 
     def run(self, stack: Sequence[RawFrame]) -> None:
-        heap, module = self._heap, self._interpreter.module
         for frame in stack:
             self._add_frame(frame)
-        # Any code can get to these, by printing or by raising.
-        self._pending += [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr")]
-        if heap.is_a(on_error := heap.get(module("threading"), "excepthook"), "function"):
-            self._pending.append(on_error)
+        self._check_hooks()
         while self._pending:
             while self._pending:
                 if (address := self._pending.pop()) not in self._seen:
@@ -104,6 +100,20 @@ class _Search:
         # A name that was found nowhere is another builtin, or a module that the code imports when it gets there.
         _require(not self._names.difference(_PLAIN_NAMES, *self._namespaces))
         _require(not any(hasattr(builtins, name) for name in self._names - _PLAIN_NAMES))
+
+    def _check_hooks(self) -> None:
+        """Any code can get to these without naming them: by printing, by raising, or by dropping an object."""
+        heap, module = self._heap, self._interpreter.module
+        streams = [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr")]
+        _require(all(heap.type_of(each).name in _STREAMS for each in streams))
+        self._seen.update(streams)
+        self._pending.append(heap.get(module("builtins"), "print"))
+        on_error = heap.get(module("threading"), "excepthook")
+        if heap.is_a(on_error, "functools.partial"):
+            on_error = heap.get(on_error, "func")
+        owner = heap.scalar(heap.get(heap.bound_to(on_error), "__name__") or heap.get(on_error, "__module__"))
+        _require(owner in ("_thread", "_pytest.threadexception"))
+        _require(not heap.items(heap.get(module("weakref"), "finalize", "_registry"), 1))
 
     def _add_frame(self, frame: RawFrame) -> None:
         variables = self._frames.variables(frame)
@@ -129,7 +139,7 @@ class _Search:
     def _visit(self, address: int) -> None:
         heap = self._heap
         kind = heap.type_of(address)
-        if kind.name in (*SCALARS, *_PLAIN_TYPES, *_STREAMS) or kind.name.startswith("datetime."):
+        if kind.name in (*SCALARS, *_PLAIN_TYPES) or kind.name.startswith("datetime."):
             return
         if kind.name in CONTAINERS:
             _require(heap.length(address) <= _MAX_ITEMS)
@@ -150,7 +160,7 @@ class _Search:
             name = heap.type_at(address).name
             _require(name in _PLAIN_TYPES or name.startswith("datetime."))
         elif kind.name in _LOGGERS:
-            self._check_logging(address)
+            self._check_logging()
         else:
             self._visit_instance(address, kind)
 
@@ -163,7 +173,7 @@ class _Search:
             self._pending += [heap.get(address, "__closure__"), *defaults]
         elif (name := _name_of(code)).startswith("logging."):
             _require(name in _FUNCTIONS)
-            self._check_logging(0)
+            self._check_logging()
         else:
             _require(name in _FUNCTIONS or name.partition(".")[0] in _WHOLE_MODULES)
 
@@ -189,16 +199,17 @@ class _Search:
         file = str(self._heap.scalar(self._heap.get(self._interpreter.module(module), "__file__")))
         return module == "__main__" or (file.endswith(".py") and python_frame("", file).origin != "stdlib")
 
-    def _check_logging(self, logger: int) -> None:
-        """Every handler in the process only writes to a file, and no filter of the program's is on the way."""
+    def _check_logging(self) -> None:
+        """Every handler in the process only writes to a file, and no code of the program's is on the way."""
         heap, logging = self._heap, self._interpreter.module("logging")
         handlers = [heap.field(each, 0) for each in heap.items(heap.get(logging, "_handlerList"))]
-        for each in filter(None, (logger, heap.get(logging, "root"), *handlers)):
-            _require(not heap.items(heap.get(each, "filters")))
-        for handler in handlers:
-            parts = filter(None, (handler, heap.attributes(handler).get("formatter")))
-            _require(all(heap.type_of(each).name.startswith(_LOG_CLASSES) for each in parts))
-            self._pending.append(heap.attributes(handler).get("stream", 0))
+        loggers = [heap.get(logging, "root"), *heap.items(heap.get(logging, "Logger", "manager", "loggerDict"))]
+        _require(heap.get(logging, "_logRecordFactory") == heap.get(logging, "LogRecord"))
+        for each in (*loggers, *handlers):
+            attributes = heap.attributes(each)
+            parts = filter(None, (each, attributes.get("formatter"), attributes.get("stream")))
+            _require(all(heap.type_of(part).name.startswith((*_LOG_CLASSES, *_LOGGERS, *_STREAMS)) for part in parts))
+            _require(not heap.items(attributes.get("filters", 0)))
 
 
 def _name_of(code: Code) -> str:

@@ -19,6 +19,7 @@ _MINOR_FAULTS = 10  # Its field number in proc(5).
 _NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
+_MAY_SET_TRAP = re.compile(r"\b(?:trap|source|eval)\b|(?<![^\s;&|(\0])\. ")
 _SYMBOLS_WITHIN = 1 << 20
 NAMES_ALARM = re.compile(r"\b(?:u?alarm|setitimer)\b")
 # What native code catches for itself: crashes, for a last traceback, and libc's two signals.
@@ -45,7 +46,7 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
     caught = [signal_name(bit + 1) for bit in range(64) if int(stat[CAUGHT]) >> bit & 1]
     script = _script_of(process)
     routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
-    if script is not None and "trap" not in script:
+    if script is not None and not _MAY_SET_TRAP.search(script):
         routine |= {"SIGCHLD", "SIGINT"}
     audit = replace(
         assumed,

@@ -21,7 +21,7 @@ _STATES: dict[int, _State] = {1: "connected", 2: "connecting", 10: "listening"}
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _END_TYPES = 4, 20, 0x301, (2, 3)
 _ALL_BUT_TIME_WAIT = 0xFFF & ~(1 << 6)
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
-_TCP_INFO, _TCP_BYTES_ACKED_AT, _TCP_USER_TIMEOUT = 2, 120, 18
+_TCP_INFO, _TCP_BYTES_ACKED_AT = 2, 120
 _UNIX_NAME, _UNIX_PEER, _UNIX_PENDING, _UNIX_QUEUES = 0, 2, 3, 4
 
 
@@ -67,16 +67,14 @@ class SocketTable:
 
 
 def has_own_timeout(pid: int, fd: int, *, sending: bool) -> bool | None:
-    """Whether an option of the socket limits a blocking call, which its arguments do not show. None if refused."""
+    """Whether SO_RCVTIMEO or SO_SNDTIMEO limits a blocking call, which its arguments do not show. None if refused."""
     system_call = ctypes.CDLL(None).syscall  # Pythons built against an old libc have no os.pidfd_open.
     if (handle := system_call(_PIDFD_OPEN, pid, 0)) < 0:
         return None
     copy = system_call(_PIDFD_GETFD, handle, fd, 0)
     os.close(handle)
     with suppress(OSError, ValueError), socket.socket(fileno=copy) as borrowed:
-        limit = borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO if sending else socket.SO_RCVTIMEO, 16)
-        is_tcp = sending and borrowed.proto == socket.IPPROTO_TCP
-        return any(limit) or bool(is_tcp and borrowed.getsockopt(socket.IPPROTO_TCP, _TCP_USER_TIMEOUT))
+        return any(borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO if sending else socket.SO_RCVTIMEO, 16))
     return None
 
 

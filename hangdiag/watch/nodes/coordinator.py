@@ -60,6 +60,9 @@ class NodeCoordinator(Coordinator):
     def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
         return self._everywhere(Question(verb="probe", budget_s=budget_s, ending=ending), budget_s + _TRANSIT_S)
 
+    def _take_alarms(self, seen: Snapshot) -> Snapshot:
+        return self._everywhere(Question(verb="alarms"), ANSWER_PATIENCE_S)
+
     def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
         return self._everywhere(Question(verb="recorder", budget_s=budget_s), budget_s + _TRANSIT_S)
 
@@ -89,6 +92,8 @@ class NodeCoordinator(Coordinator):
             self._own = super()._take_native(replace(self._own, gaps=gaps), ids, question.budget_s, question.ending)
         elif question.verb == "probe":
             self._own = super()._take_probe(self._own, question.budget_s, question.ending)
+        elif question.verb == "alarms":
+            self._own = super()._take_alarms(self._own)
         elif question.verb == "recorder":
             self._own = super()._take_flight_records(self._own, question.budget_s)
         return self._own

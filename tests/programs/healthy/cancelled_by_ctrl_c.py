@@ -6,12 +6,12 @@ from outside import signal_later
 
 
 async def main():
-    helper = await asyncio.create_subprocess_exec("cat", stdin=asyncio.subprocess.PIPE)
+    helper = await asyncio.create_subprocess_exec("head", "-c", "1000000", "/dev/zero", stdout=asyncio.subprocess.PIPE)
     signal_later("INT")
     try:
         await helper.wait()
     except asyncio.CancelledError:
-        await helper.communicate(b"\n")
+        await helper.communicate()
 
 
 asyncio.run(main())

@@ -1,12 +1,12 @@
-"""A filter runs until its input ends, which a SIGTERM handler brings about."""
+"""An export is held back by its full pipe until a SIGTERM handler closes that."""
 
 import signal
 import subprocess
 
 from outside import signal_later
 
-sink = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-signal.signal(signal.SIGTERM, lambda *_: sink.stdin.close())
+export = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
+signal.signal(signal.SIGTERM, lambda *_: export.stdout.close())
 signal_later("TERM")
-sink.wait()
+export.wait()
 print("finished")

@@ -1,4 +1,4 @@
-"""It keeps a helper up until Ctrl-C, which a context manager absorbs."""
+"""A helper is held back by its full pipe until Ctrl-C, which a context manager absorbs."""
 
 import subprocess
 
@@ -13,7 +13,7 @@ class Graceful:
         return True
 
 
-helper = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+helper = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
 with Graceful():
     helper.wait()
 helper.communicate()

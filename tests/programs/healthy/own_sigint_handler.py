@@ -1,12 +1,12 @@
-"""Its own handler for Ctrl-C, which the kernel shows just as it does Python's, closes a child's input."""
+"""Its own handler for Ctrl-C, which the kernel shows just as it does Python's, reads a child's full pipe."""
 
 import signal
 import subprocess
 
 from outside import signal_later
 
-sink = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-signal.signal(signal.SIGINT, lambda *_: sink.stdin.close())
+export = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
+signal.signal(signal.SIGINT, lambda *_: export.stdout.read())
 signal_later("INT")
-sink.wait()
+export.wait()
 print("finished")
