@@ -33,7 +33,7 @@ def inert_names(process):
 def test_only_a_thread_that_sleeps_counts_and_logs_is_inert(version):
     process = audited([need_python(version), PROGRAMS / "heartbeats.py"])
 
-    assert len(process.threads) == 15
+    assert len(process.threads) == 16
     assert inert_names(process) == {"inert_printer", "inert_logger", "inert_counter"}
 
 

@@ -11,6 +11,9 @@ from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, after_a_look, ending, ha
 from tests.support import DEADLINE_S, need_program, started, wait_until
 
 PATIENT = ("--stall", "1h", "--on-stall", "report")
+LAUNCHER = (
+    "import signal, subprocess, sys; job = subprocess.Popen(sys.argv[1:]); signal.signal({}); sys.exit(job.wait())"
+)
 # Prints each signal that it or its worker gets. It saves once it has had one and the file "save" is there.
 TRAINER = """
 import os, signal, sys, time
@@ -97,6 +100,41 @@ def test_sigusr1_reaches_a_handler_and_ends_no_wrapper(tmp_path, name):
 
         assert [line for line in let_it_save(job, signal.SIGUSR1) if "next" not in line] == ["job 10", "saved"]
         assert (job.wait(), job.report["trigger"]) == (0, "signal")
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        shell("""trap : EXIT; trap 'touch heard' USR1; "$@" & wait; wait""", "bash"),
+        [sys.executable, "-c", LAUNCHER.format("signal.SIGUSR1, lambda *_: open('heard', 'w')")],
+    ],
+    ids=["bash", "python"],
+)
+def test_sigusr1_reaches_a_launcher_whose_child_has_no_handler(tmp_path, wrapper):
+    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, wrapper=wrapper) as job:
+        job.supervisor.send_signal(signal.SIGUSR1)
+        wait_until((tmp_path / "heard").exists, "the handler to run")
+        release(tmp_path)
+
+        assert (job.wait(), job.stdout) == (0, "released\n")
+
+
+def test_a_launcher_that_ignores_sigterm_shields_its_child(tmp_path):
+    wrapper = [sys.executable, "-c", LAUNCHER.format("signal.SIGTERM, signal.SIG_IGN")]
+    with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, wrapper=wrapper) as job:
+        job.supervisor.terminate()
+        wait_until(lambda: "report.html" in job.stderr, "the report")
+        release(tmp_path)
+
+        assert (job.wait(), job.stdout) == (0, "released\n")
+
+
+def test_a_signal_that_the_job_sent_to_its_own_group_hides_no_later_one(tmp_path):
+    source = TRAINER.replace("if not os.fork():", "os.killpg(0, signal.SIGHUP)\nif not os.fork():")
+    with supervised(tmp_path, source, *PATIENT) as job:
+        job.supervisor.send_signal(signal.SIGHUP)
+
+        assert let_it_save(job, signal.SIGHUP) == ["job 1", "saved"]
 
 
 def test_a_trap_may_give_the_job_another_signal(tmp_path):

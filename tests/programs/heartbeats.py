@@ -11,11 +11,13 @@ import warnings
 from datetime import datetime
 
 log, stop, lock, hooks = logging.getLogger("beats"), threading.Event(), threading.Lock(), []
+own_lock = threading.Lock()
 
 
 def inert_printer(began):
     for beat in range(1000):
-        time.sleep(1000)
+        with own_lock:
+            time.sleep(1000)
         print(f"{os.getpid()}: {beat} at {time.monotonic() - began:.1f}", file=sys.stderr, flush=True)
 
 
@@ -98,6 +100,8 @@ def enters_a_manager(_):
 
 
 resource = Resource()
+lock.acquire()
+threading.Thread(target=lambda: lock.acquire()).start()
 exec("".join(sys.argv[1:]))
 hooks.append(functools.partial(os.kill, 0, 0))
 for name, function in list(globals().items()):

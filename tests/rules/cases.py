@@ -175,7 +175,7 @@ HANGS = [
     ),
     Hang(
         "mechanisms/unix_socket_to_deadlock",
-        "suspect",
+        "stuck",
         "reentrant-lock",
         "ask answer look_up",
         near_miss_of="fork-inherited-lock",
@@ -214,7 +214,7 @@ HANGS = [
     Hang("mechanisms/polled_lock_file", "suspect", "stale-lock-file", "take", says="build.lock"),
     Hang(
         "fork_held_lock",
-        "stuck",
+        "suspect",
         "fork-inherited-lock",
         "record_metric",
         spares="flush_metrics",

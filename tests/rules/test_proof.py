@@ -93,8 +93,9 @@ def test_it_is_the_veto_that_spares_a_healthy_job(name, verdict_of):
         return replace(audit, handlers=(), catches_interrupt=False, may_have_timer=False)
 
     def dormant(process):
-        threads = tuple(each for each in process.threads if each.tid in process.audit.endless)
-        return replace(process, threads=threads, audit=replace(cleared(process.audit), thread_count=len(threads)))
+        threads = tuple(each for each in process.threads if each.task or each.tid in process.audit.endless)
+        audit = replace(cleared(process.audit), thread_count=len(process.audit.endless))
+        return replace(process, threads=threads, audit=audit)
 
     assert verdict_of(replace(whole, processes=tuple(map(dormant, whole.processes)))) == "stuck"
 

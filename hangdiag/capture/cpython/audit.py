@@ -54,7 +54,7 @@ class Auditor:
         in_time = (tid for tid in awake if time.process_time() < deadline)
         return replace(
             audit,
-            inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib)),
+            inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib, locks)),
             handlers=tuple(sorted(names)),
             catches_interrupt=signal.SIGINT in handlers
             and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted))),

@@ -6,7 +6,7 @@ Anything else might be a watchdog, and so might whatever cannot be read.
 import builtins
 import datetime
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from hangdiag.capture.cpython.code import Code
 from hangdiag.capture.cpython.frames import RawFrame
@@ -28,7 +28,18 @@ _FUNCTIONS = frozenset(
     )
 )
 _FRAMES = _FUNCTIONS | {"threading.run", "threading._bootstrap", "threading._bootstrap_inner"}
-_PLAIN_TYPES = frozenset(("bytes", "range", "range_iterator", "itertools.count", "random.Random"))
+_PLAIN_TYPES = frozenset(
+    (
+        "bytes",
+        "range",
+        "range_iterator",
+        "itertools.count",
+        "random.Random",
+        "_thread.lock",
+        "_thread.RLock",
+        "method_descriptor",
+    )
+)
 # Instances of these are searched like those of the program's own classes.
 _SEARCHED_TYPES = frozenset(("object", "threading.Event", "threading.Thread", "threading.Timer"))
 _LOGGERS = frozenset(("logging.Logger", "logging.RootLogger"))
@@ -54,7 +65,7 @@ _VALUE_TYPES = (str, bytes, int, float, list, dict, set, deque, datetime.datetim
 _PLAIN_NAMES = (
     frozenset(_BUILTINS.split())
     | _WHOLE_MODULES
-    | {"write", "flush", *_LOGGING.split()}
+    | {"write", "flush", "acquire", "release", *_LOGGING.split()}
     | {name for kind in _VALUE_TYPES for name in dir(kind) if not name.startswith("_") and not hasattr(builtins, name)}
 )
 
@@ -63,12 +74,16 @@ class _NotInert(Exception):
     pass
 
 
-def is_inert(interpreter: Interpreter, stack: Sequence[RawFrame], is_stdlib: Callable[[Code], bool]) -> bool:
+def is_inert(
+    interpreter: Interpreter,
+    stack: Sequence[RawFrame],
+    is_stdlib: Callable[[Code], bool],
+    awaited_locks: Collection[int | None],
+) -> bool:
     try:
-        _Search(interpreter, is_stdlib).run(stack)
+        return _Search(interpreter, is_stdlib).run(stack).isdisjoint(awaited_locks)
     except (_NotInert, ReadError):
         return False
-    return True
 
 
 def _require(condition: object) -> None:
@@ -85,7 +100,8 @@ class _Search:
         self._names: set[str] = set()  # Every global and attribute that the code mentions.
         self._namespaces: list[dict[str, int]] = []  # Wherever such a name may be looked up.
 
-    def run(self, stack: Sequence[RawFrame]) -> None:
+    def run(self, stack: Sequence[RawFrame]) -> set[int]:
+        """The objects that the code can get at."""
         for frame in stack:
             self._add_frame(frame)
         self._check_hooks()
@@ -100,6 +116,7 @@ class _Search:
         # A name that was found nowhere is another builtin, or a module that the code imports when it gets there.
         _require(not self._names.difference(_PLAIN_NAMES, *self._namespaces))
         _require(not any(hasattr(builtins, name) for name in self._names - _PLAIN_NAMES))
+        return self._seen
 
     def _check_hooks(self) -> None:
         """Any code can get to these without naming them: by printing, by raising, or by dropping an object."""
@@ -149,11 +166,8 @@ class _Search:
             self._pending += [heap.field(address, index) for index in range(1 + (kind.name == "method"))]
         elif kind.name == "function":
             self._visit_function(address)
-        elif kind.name == "builtin_function_or_method":
-            owner = heap.scalar(heap.get(heap.bound_to(address), "__name__"))
-            name = heap.memory.c_string(heap.memory.word(heap.field(address, 0)))
-            is_plain = owner in _WHOLE_MODULES or (owner == "builtins" and name in _PLAIN_NAMES)
-            _require(is_plain or f"{owner}.{name}" in _FUNCTIONS)
+        elif "builtin_function_or_method" in kind.names:
+            self._visit_builtin(address, heap.bound_to(address))
         elif kind.name == "module":
             self._visit_module(address)
         elif kind.builtin == "type":
@@ -176,6 +190,16 @@ class _Search:
             self._check_logging()
         else:
             _require(name in _FUNCTIONS or name.partition(".")[0] in _WHOLE_MODULES)
+
+    def _visit_builtin(self, address: int, owner: int) -> None:
+        heap = self._heap
+        if owner and not heap.is_a(owner, "module"):
+            self._pending.append(owner)
+            return
+        module = heap.scalar(heap.get(owner, "__name__"))
+        name = heap.memory.c_string(heap.memory.word(heap.field(address, 0)))
+        is_plain = module in _WHOLE_MODULES or (module == "builtins" and name in _PLAIN_NAMES)
+        _require(is_plain or f"{module}.{name}" in _FUNCTIONS)
 
     def _visit_module(self, address: int) -> None:
         attributes = self._heap.attributes(address)
