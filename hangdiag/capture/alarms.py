@@ -21,11 +21,12 @@ def add_alarms(snapshot: Snapshot) -> Snapshot:
     """For a job that a proof is about to end. An alarm can kill a child, after which its parent goes on."""
     if not can_borrow():
         return snapshot
-    ids = {process.id for process in snapshot.processes if process.in_tree}
+    goals = set(snapshot.goals)
     processes = list(snapshot.processes)
     # A write that is paused comes back short, so writers are asked last, and only if there is still a proof.
     for index, process in sorted(enumerate(processes), key=lambda each: _writes(each[1])):
-        if process.audit and process.threads and process.parent in ids and _may_have_alarm(process):
+        is_child = bool(process.threads) and goals.isdisjoint(thread.id for thread in process.threads)
+        if process.audit and is_child and _may_have_alarm(process):
             processes[index] = replace(process, audit=replace(process.audit, may_have_timer=True))
             return replace(snapshot, processes=tuple(processes))
     return snapshot

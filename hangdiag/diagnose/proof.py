@@ -21,19 +21,19 @@ from msgspec.structs import replace
 
 from hangdiag.diagnose import graph, patterns
 from hangdiag.diagnose.chains import Chain, Weight
-from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of, listed, process_name, who
+from hangdiag.diagnose.naming import listed, process_name, who
 from hangdiag.diagnose.scene import Scene, is_busy, is_moving
 from hangdiag.diagnose.situation import Situation
 from hangdiag.diagnose.waits import collectives, locks, pools
-from hangdiag.diagnose.waits.common import calling_line
 from hangdiag.diagnose.waits.descriptors import pipe_holders
 from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Thread, ThreadId, Wait
 
-_HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.FILE_LOCK, Kind.GIL)
+_HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.GIL)
+_ON_FILES = (Kind.FILE_LOCK, Kind.PIPE_SPACE, Kind.PIPE_DATA, Kind.SOCKET, Kind.STDIN)  # Closing a file ends these.
 # Programs that poll or sleep on a signal, but only to wait for the one command that they run.
 _WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
 # With --preserve-status among its own options, a job that `timeout` ends can succeed.
-_KEEPS_STATUS = re.compile(r"\S+ (?:[-\d*A-Z]\S* )*(?:--p|-[fv]*p)")
+_KEEPS_STATUS = re.compile(r"\S+ (?:-\S+ (?:[^-]\S* )?)*(?:--p|-[fv]*p)")
 # Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
 _LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
 _LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
@@ -111,9 +111,7 @@ class _Prover:
         threads = [each for process in _tree(self.scene) for each in process.threads]
         # A task that has died has no wait, but it is not running either.
         self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
-        inert = {(process.id, tid) for process in _tree(self.scene) for tid in _audit(process).inert}
-        self.heartbeats = {each.id for each in threads if (self.scene.process_of(each).id, each.tid) in inert}
-        self.ticking = {process for process, _ in inert}
+        self.heartbeats = self._heartbeats()
         self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
 
     # The proof
@@ -137,10 +135,13 @@ class _Prover:
         firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
         lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
         has_ranks = any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
+        is_lock_cycle = self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True)
+        has_files = any(asleep[id].kind in _ON_FILES for id in on_path)
         vetoes = (
-            *self._vetoes_of_threads(running, may_be_signal=any(map(self._may_use_lock_as_signal, on_path))),
+            *self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files)),
             *self._vetoes_of_signals(
-                is_lock_cycle=self.goals <= graph.held_up_by(lock_cycles, firm, wholly=True), has_ranks=has_ranks
+                spares_handlers=is_lock_cycle, spares_ctrl_c=(is_lock_cycle and not may_be_signal) or has_ranks
             ),
         )
         # A launcher polls, so only the others stand still.
@@ -155,7 +156,7 @@ class _Prover:
     def _only_awaits_messages(self, cycle: Sequence[ThreadId]) -> bool:
         """A helper that reads its stdin while its parent waits for it is also a way to stay up until Ctrl-C."""
         calls = [call for id in cycle if (call := self.threads[id].syscall) and call.name != "flock"]
-        is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.COLLECTIVE) for id in cycle)
+        is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.FILE_LOCK, Kind.COLLECTIVE) for id in cycle)
         return any(call.fds for call in calls) and not (is_held_up or any(call.write_fds for call in calls))
 
     def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
@@ -169,28 +170,25 @@ class _Prover:
         return len(cycle) > 1 and all(each.id in proved and not self.needs[each.id].is_parked for each in threads)
 
     def _may_use_lock_as_signal(self, id: ThreadId) -> bool:
-        """Anybody may release a plain lock, so programs also use one as an event. Then no `with` block holds it."""
+        """Anybody may release a plain lock, so programs also use one as an event. They do so by `acquire()`."""
         thread = self.threads[id]
         wanted = locks.wanted_lock(thread)
         if self.needs[id].wait.kind is not Kind.LOCK or wanted is None or wanted.owner_ident:
             return False
         holders = locks.holders_of(self.scene, wanted.key)
-        is_entering = calling_line(thread).startswith(("with ", "async with "))
-        return not any(
-            holder is not thread or is_entering or (None not in (use.frame, wanted.frame) and use.frame != wanted.frame)
-            for holder, use in holders
-            if use.basis is Basis.OBSERVED
-        )
+        line = thread.python[wanted.frame].source if thread.python and wanted.frame is not None else None
+        is_entering = bool(line and "acquire" not in line)
+        return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
 
     # The vetoes
 
-    def _vetoes_of_threads(self, running: Sequence[Thread], *, may_be_signal: bool) -> Iterator[str]:
+    def _vetoes_of_threads(self, running: Sequence[Thread], *, spares_heartbeats: bool) -> Iterator[str]:
         """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
         for thread in sorted(running, key=lambda each: each.id in self.needs):  # Those that wake by themselves first.
-            if may_be_signal or thread.id not in self.heartbeats or _is_at_work(thread):
+            if not (spares_heartbeats and thread.id in self.heartbeats) or _is_at_work(thread):
                 yield f"{who(self.scene, thread)} can still run"
 
-    def _vetoes_of_signals(self, *, is_lock_cycle: bool, has_ranks: bool) -> Iterator[str]:
+    def _vetoes_of_signals(self, *, spares_handlers: bool, spares_ctrl_c: bool) -> Iterator[str]:
         """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never meant."""
         for process in _tree(self.scene):
             audit, name = _audit(process), process_name(process)
@@ -198,9 +196,9 @@ class _Prover:
                 continue
             if audit.may_have_timer:
                 yield f"{name} may have set an alarm"
-            elif audit.handlers and (audit.handler_reaches_lock or not is_lock_cycle):
+            elif audit.handlers and (audit.handler_reaches_lock or not spares_handlers):
                 yield f"{name} handles {listed(audit.handlers)}"
-            elif audit.catches_interrupt and not (is_lock_cycle or has_ranks):
+            elif audit.catches_interrupt and not spares_ctrl_c:
                 yield f"{name} may be waiting for Ctrl-C"
 
     # What each wait needs
@@ -229,6 +227,11 @@ class _Prover:
             **dict.fromkeys(("read", "write", "recv", "send", "poll", "epoll"), self._descriptor_need),
         }
         return by_call[call.name](thread, wait, call) if call.name in by_call else None
+
+    def _heartbeats(self) -> set[ThreadId]:
+        """Only in a job of one process. With more, even a line of output or a dropped file may move another."""
+        own = [each for each in _tree(self.scene) if self._launchers.get(each.id) is not False]
+        return {each.id for each in own[0].threads if each.tid in _audit(own[0]).inert} if len(own) == 1 else set()
 
     @cached_property
     def _launchers(self) -> dict[str, bool]:
@@ -329,8 +332,6 @@ class _Prover:
         holders = {holder.id: holder for each in far for holder in each}
         if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
             return None
-        if call.fds and not self.ticking.isdisjoint(holders) and command_of(process) != RESOURCE_TRACKER:
-            return None  # A heartbeat may print into it.
         if wait.kind is Kind.TASK:  # An event loop.
             return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
         others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]

@@ -22,6 +22,7 @@ from hangdiag.watch.signals import CANCELS, signal_sets
 _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
 _PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
+_FORWARDERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine) if sys.platform == "linux" else None
 _T = TypeVar("_T")
 
@@ -43,8 +44,8 @@ class Route:
         number, handles = self.number, member.handles(self.number)
         if member.only_forwards:  # It is left out, because timeout and dumb-init would signal the workers too.
             return self._visit(member.children[0], may_end=may_end)
-        if number in member.signals.get("SigIgn", ()) and not member.is_shell:
-            return None  # It may be shielding its child.
+        if number in member.signals.get("SigIgn", ()) and not (member.is_shell and number == signal.SIGQUIT):
+            return None  # It may be shielding its child. But bash always ignores SIGQUIT.
         is_given = may_end or number in _HARMLESS or member.can_bear(number)
         survives = handles or number in _HARMLESS or number in member.signals.get("SigIgn", ())
         if is_given:
@@ -85,6 +86,7 @@ class _Member:
         self.signals = signal_sets(process.pid)
         self.group = _or(0, lambda: os.getpgid(process.pid))
         program = os.path.basename(_or("", process.exe)) or _or("", process.name)
+        self._program = program
         self.is_shell: bool = bool(_SHELL.fullmatch(program))
         self._is_python = bool(_PYTHON.fullmatch(program))
         self._waits_in = _or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
@@ -115,7 +117,7 @@ class _Member:
     @property
     def only_forwards(self) -> bool:
         """It has started another program, and waits for signals alone."""
-        if self.is_shell or not ("sigsuspend" in self._waits_in or "sigtimedwait" in self._waits_in):
+        if self._program not in _FORWARDERS or not ("sigsuspend" in self._waits_in or "sigtimedwait" in self._waits_in):
             return False
         return bool(self.children) and not is_unexecuted_fork(self.children[0]._pid)
 
@@ -127,12 +129,15 @@ class _Member:
         if self.is_shell:
             return self._catches(number)
         unsure = not self.signals or (self._waits_in == "0" and not self._is_python and bool(self.children))
+        unsure |= "sigtimedwait" in self._waits_in  # /proc does not show which signals it waits for.
         return unsure or self._catches(number) or number in self.signals.get("SigBlk", ())
 
     def can_bear(self, number: int) -> bool:
         """Whether the signal is sure to end neither this process nor a job to which it may be forwarded."""
         if self.is_shell:  # For an EXIT trap bash catches every fatal signal, and then dies of it.
             return self._catches(number) and (not self._catches(signal.SIGVTALRM) or self._sets_trap_for(number))
+        if number in self.signals.get("SigBlk", ()):  # For sigwait or signalfd.
+            return True
         return self._catches(number) and (self._is_python or all(each._catches(number) for each in self.pythons))
 
     def _sets_trap_for(self, number: int) -> bool:

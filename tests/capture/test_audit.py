@@ -74,7 +74,7 @@ def test_pythons_own_handlers_are_told_from_the_programs(version, setup, handler
     ("clause", "catches"),
     [
         ("except OSError: pass", False),
-        ("finally: sys.stdin.close()", False),
+        ("finally: lock.release()", False),
         ("except BaseException: shut_down(); raise", True),
         ("except: pass", True),
         ("except (OSError, STOP): pass", True),

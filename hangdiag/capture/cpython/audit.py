@@ -23,11 +23,17 @@ _GIVES_UP_AT_CTRL_C = re.compile(
     r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|asyncio|concurrent|multiprocessing|importlib|unittest)/"
     r"|/(?:subprocess|threading|selectors|runpy|os)\.py$|^<frozen "
 )
-_SWALLOWING_MANAGERS = (
-    "unittest.case._AssertRaisesContext",
-    "contextlib.suppress",
-    "contextlib._GeneratorContextManagerBase",
-    "contextlib._BaseExitStack",
+# What a `with` block may be on, and still let Ctrl-C through.
+_PLAIN_MANAGERS = (
+    "_thread.",
+    "_io.",
+    "threading.",
+    "subprocess.",
+    "socket.",
+    "tempfile.",
+    "concurrent.",
+    "multiprocessing.",
+    "asyncio.",
 )
 
 
@@ -56,8 +62,11 @@ class Auditor:
             audit,
             inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib, locks)),
             handlers=tuple(sorted(names)),
-            catches_interrupt=signal.SIGINT in handlers
-            and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted))),
+            catches_interrupt=audit.catches_interrupt
+            or (
+                signal.SIGINT in handlers
+                and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted)))
+            ),
             handler_reaches_lock="release" in handler_code.names and not handler_code.objects.isdisjoint(locks),
             may_have_timer=audit.may_have_timer
             or self._names_alarm([each for stack in stacks.values() for each in stack]),
@@ -74,20 +83,17 @@ class Auditor:
         return bool(handler) and handler == heap.get(self._interpreter.module("_signal"), "default_int_handler")
 
     def _may_catch_interrupt(self, frame: RawFrame) -> bool:
-        origin = self._origin_of(frame.code)
-        if origin != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
+        if frame.code.name == "_shutdown":  # Python may exit with success after a Ctrl-C in threading._shutdown.
+            return True
+        if self._origin_of(frame.code) != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
             return False
-        managers = self._frames.managers(frame)
-        return self._scope_of(frame).may_catch_interrupt or any(map(self._may_swallow, managers))
+        managers = (self._heap.type_of(each).name for each in self._frames.managers(frame))
+        return self._scope_of(frame).may_catch_interrupt or not all(
+            each.startswith(_PLAIN_MANAGERS) for each in managers
+        )
 
     def _has_own_excepthook(self) -> bool:
         return self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
-
-    def _may_swallow(self, manager: int) -> bool:
-        heap = self._heap
-        leaving = heap.class_attribute(manager, "__exit__") or heap.class_attribute(manager, "__aexit__")
-        is_own = heap.is_a(leaving, "function") and not self._is_stdlib(self._frames.function_code(leaving))
-        return is_own or any(heap.is_a(manager, name) for name in _SWALLOWING_MANAGERS)
 
     def _names_alarm(self, frames: Sequence[RawFrame]) -> bool:
         """In code that is running or that the user's code can call, or in a command that such code spells out."""

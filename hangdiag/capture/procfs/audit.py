@@ -15,11 +15,11 @@ from hangdiag.capture.procfs.text import list_numbers, read_stat, read_text
 from hangdiag.capture.system import process_id
 from hangdiag.model import Audit, Process, Thread
 
-_MINOR_FAULTS = 10  # Its field number in proc(5).
+_MINOR_FAULTS, _IGNORED = 10, 33  # Field numbers in proc(5).
 _NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
-_MAY_SET_TRAP = re.compile(r"\b(?:trap|source|eval)\b|(?<![^\s;&|(\0])\. ")
+_MAY_SET_TRAP = re.compile(r"\b(?:trap|source|eval)\b|(?<![^\s;&|(])\. ")
 _SYMBOLS_WITHIN = 1 << 20
 NAMES_ALARM = re.compile(r"\b(?:u?alarm|setitimer)\b")
 # What native code catches for itself: crashes, for a last traceback, and libc's two signals.
@@ -58,21 +58,31 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
         ),
         inert=(),
         handlers=tuple(name for name in caught if name not in routine),
+        catches_interrupt=_outlives_ctrl_c(stat, children),
         may_have_timer=_may_have_timer(process, caught, script),
         lost_threads=int(stat[_MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
     )
     return check_python(process, audit) if process.python_version else audit
 
 
+def _outlives_ctrl_c(stat: list[str], children: list[str]) -> bool:
+    """It ignores Ctrl-C, as os.system() does, and a child does not."""
+    stats = (read_stat(f"/proc/{child.rpartition('/')[2]}") for child in children)
+    ignoring = [bool(int(each[_IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
+    return ignoring[0] and not all(ignoring)
+
+
 def _script_of(process: Process) -> str | None:
-    """A shell's command line and script, which it keeps open on a high descriptor. None for other programs."""
+    """A shell's `-c` text, or the script that it keeps open on a high descriptor. None if it has neither."""
     if process.name not in _SHELLS and not any(word in _SHELLS for word in map(os.path.basename, process.argv[:1])):
         return None
-    text, high = read_text(f"/proc/{process.pid}/cmdline"), (each for each in process.files or () if each.fd >= 10)
-    for path in (f"/proc/{process.pid}/fd/{each.fd}" for each in high if each.kind == "file" and each.mode == "r"):
+    words = read_text(f"/proc/{process.pid}/cmdline").split("\0")
+    texts = words if any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words) else []
+    high = (each for each in process.files or () if each.fd >= 10 and each.kind == "file" and each.mode == "r")
+    for path in (f"/proc/{process.pid}/fd/{each.fd}" for each in high):
         with suppress(OSError):
-            text += read_text(path) if os.path.isfile(path) and os.path.getsize(path) < _SYMBOLS_WITHIN else ""
-    return text
+            texts += [read_text(path)] if os.path.isfile(path) and os.path.getsize(path) < _SYMBOLS_WITHIN else []
+    return "\n".join(texts) or None
 
 
 def _may_have_timer(process: Process, caught: list[str], script: str | None) -> bool:

@@ -44,6 +44,7 @@ _TABLE: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...] = (
 )
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine)
 _NAMES = {number: name for name, *numbers in _TABLE if _COLUMN is not None for number in numbers[_COLUMN]}
+_ANY_INPUT = 0x2003  # EPOLLIN, EPOLLPRI and EPOLLRDHUP
 _SPLICE = (275, 76)
 _FUTEX_PRIVATE, _FUTEX_REALTIME, _FUTEX_WAIT = 128, 256, 0
 _LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
@@ -107,7 +108,9 @@ class Decoder:
                 return self._with_timeout(self._poll(arguments[0], second), arguments[2])
             case "select" | "pselect":
                 call = Syscall(
-                    name="poll", fds=self._set(arguments[1], first), write_fds=self._set(arguments[2], first)
+                    name="poll",
+                    fds=tuple({*self._set(arguments[1], first), *self._set(arguments[3], first)}),
+                    write_fds=self._set(arguments[2], first),
                 )
                 call = call if call.fds or call.write_fds else Syscall(name="sleep")
                 return self._with_timeout(call, arguments[4], unit=1e-6 if name == "select" else 1e-9)
@@ -144,7 +147,7 @@ class Decoder:
         rows = list(struct.iter_unpack("<ihh", self._memory.read(address, 8 * count))) if count else []
         if not rows:
             return Syscall(name="sleep")
-        reads = tuple(fd for fd, events, _ in rows if fd >= 0 and events & select.POLLIN)
+        reads = tuple(fd for fd, events, _ in rows if fd >= 0 and events != select.POLLOUT)
         writes = tuple(fd for fd, events, _ in rows if fd >= 0 and events & select.POLLOUT)
         return Syscall(name="poll", fds=reads, write_fds=writes)
 
@@ -155,7 +158,7 @@ class Decoder:
     def _epoll(self, fd: int) -> Syscall:
         text = read_text(f"/proc/{self._memory.pid}/fdinfo/{fd}")
         rows = [(int(fd), int(events, 16)) for fd, events in re.findall(r"tfd: *(\d+) events: *(\w+)", text)]
-        reads = tuple(fd for fd, events in rows if events & select.POLLIN)
+        reads = tuple(fd for fd, events in rows if events & _ANY_INPUT or not events & select.POLLOUT)
         return Syscall(name="epoll", fds=reads, write_fds=tuple(fd for fd, events in rows if events & select.POLLOUT))
 
     def _futex(self, address: int, operation: int, value: int, timeout: int) -> Syscall:
