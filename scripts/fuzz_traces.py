@@ -16,7 +16,7 @@ import atheris
 with atheris.instrument_imports(include=["hangdiag"]):
     from hangdiag.diagnose import diagnose
     from hangdiag.report.stored import encode, load_snapshot
-    from hangdiag.traces.assemble import assemble
+    from hangdiag.traces.assembly.assemble import assemble
     from hangdiag.traces.limits import BadInput, Budget
     from hangdiag.traces.text import read_dumps
 

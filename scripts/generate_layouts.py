@@ -1,4 +1,4 @@
-"""Write hangdiag/capture/cpython/layouts.json from the headers of the given interpreters.
+"""Write hangdiag/capture/python/cpython/layouts.json from the headers of the given interpreters.
 
     python scripts/generate_layouts.py python3.14 python3.14t ...
 
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 SCRIPTS = Path(__file__).parent
-TABLE = SCRIPTS.parent / "hangdiag/capture/cpython/layouts.json"
+TABLE = SCRIPTS.parent / "hangdiag/capture/python/cpython/layouts.json"
 DESCRIBE = "import sys, sysconfig; print('3.%d%s' % (sys.version_info[1], sys.abiflags), sysconfig.get_path('include'))"
 
 

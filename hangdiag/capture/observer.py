@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 import psutil
 from msgspec.structs import replace
 
-from hangdiag.capture import privileged
-from hangdiag.capture.cpython.digest import Digest
-from hangdiag.capture.interpreters import Interpreters, with_libraries, with_py_spy_stacks
-from hangdiag.capture.outsiders import with_outsiders
-from hangdiag.capture.procfs.audit import checked_audit
-from hangdiag.capture.procfs.system import ProcfsSystem
+from hangdiag.capture.python.cpython.digest import Digest
+from hangdiag.capture.python.interpreters import Interpreters, with_libraries, with_py_spy_stacks
 from hangdiag.capture.ranks import Ranks
-from hangdiag.capture.system import HOST, Counters, System, process_id, thread_id
+from hangdiag.capture.system import sudo as privileged
+from hangdiag.capture.system.base import HOST, Counters, System, process_id, thread_id
+from hangdiag.capture.system.outsiders import with_outsiders
+from hangdiag.capture.system.procfs.audit import checked_audit
+from hangdiag.capture.system.procfs.system import ProcfsSystem
 from hangdiag.model import Gap, Process, ProcessId, Thread, ThreadId
 from hangdiag.model.audit import with_assumed_audits
 
@@ -188,7 +188,7 @@ class Observer:
 
 
 def _portable_system() -> System:
-    from hangdiag.capture.portable import PortableSystem
+    from hangdiag.capture.system.portable import PortableSystem
 
     return PortableSystem()
 

@@ -75,7 +75,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _fresh(before: _Stamps) -> tuple[Collective, ...] | None:
-    from hangdiag.traces.flight_recorder import read_dump, recent
+    from hangdiag.traces.formats.flight_recorder import read_dump, recent
 
     for path, old in before.items():
         if _stamp(path) not in (old, None):

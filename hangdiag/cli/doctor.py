@@ -13,7 +13,7 @@ def doctor(sudo: bool) -> None:
 
     It changes no setting, and uses sudo only when given --sudo.
     """
-    from hangdiag.capture.checkup import advice, check_collectors, describe_machine
+    from hangdiag.capture.doctor import advice, check_collectors, describe_machine
     from hangdiag.report.doctor import print_checks
     from hangdiag.report.terminal import capture_progress
 

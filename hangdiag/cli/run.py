@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from hangdiag.cli import options
+from hangdiag.watch.run.supervisor import supervise
 from hangdiag.watch.settings import ON_STALL, Settings
-from hangdiag.watch.supervisor import supervise
 
 
 @click.command(

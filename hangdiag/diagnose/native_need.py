@@ -1,7 +1,7 @@
 """Which processes' native stacks could change a diagnosis. Taking them pauses the process."""
 
-from hangdiag.diagnose import graph
-from hangdiag.diagnose.scene import Scene, is_busy, is_moving
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving
 from hangdiag.model import Diagnosis, Kind, Process, ProcessId, Thread, Wait
 
 MAX_PROCESSES = 16
@@ -10,18 +10,18 @@ _OPENMP = frozenset(("libgomp", "libomp", "libiomp"))
 
 
 def native_wanted(diagnosis: Diagnosis, *, whole_chain: bool = False) -> tuple[ProcessId, ...]:
-    scene = Scene(diagnosis.snapshot)
+    index = SnapshotIndex(diagnosis.snapshot)
     waits = {wait.waiter: wait for wait in diagnosis.waits}
     named = [thread.id for finding in diagnosis.findings for thread in finding.threads]
     progressing = diagnosis.verdict == "progressing" and diagnosis.trigger != "timeout"
     wanted: dict[object, ProcessId] = {}
-    for id in dict.fromkeys((*reversed(named), *graph.follow(scene.goals, waits))):
-        thread = scene.threads[id]
-        process = scene.process_of(thread)
+    for id in dict.fromkeys((*reversed(named), *algorithms.follow(index.goals, waits))):
+        thread = index.threads[id]
+        process = index.process_of(thread)
         if progressing:
             telling = id not in waits and _may_be_spinning_on_a_wait(process, thread)
         else:
-            telling = whole_chain or _is_unexplained(scene, process, thread, waits.get(id), on_chain=id in named)
+            telling = whole_chain or _is_unexplained(index, process, thread, waits.get(id), on_chain=id in named)
         if telling and process.in_tree and thread.native is None:
             # One look does for processes that are in the same place.
             place = tuple((frame.function, frame.line) for frame in thread.python or ())
@@ -37,7 +37,9 @@ def _may_be_spinning_on_a_wait(process: Process, thread: Thread) -> bool:
     return lost_team or bool(libraries & _SPINNING_LIBRARIES)
 
 
-def _is_unexplained(scene: Scene, process: Process, thread: Thread, wait: Wait | None, *, on_chain: bool) -> bool:
+def _is_unexplained(
+    index: SnapshotIndex, process: Process, thread: Thread, wait: Wait | None, *, on_chain: bool
+) -> bool:
     if thread.task or (wait and wait.kind is Kind.STOPPED):
         return False
     if wait is None:
@@ -49,5 +51,5 @@ def _is_unexplained(scene: Scene, process: Process, thread: Thread, wait: Wait |
     if wait.kind in (Kind.UNKNOWN, Kind.DEVICE) or wait.facts.get("lock") == "mutex":
         return True
     # The kernel says sleep or I/O, but no Python frame does: a native library is doing it.
-    by_native_code = scene.entry(thread) is None and thread.python[0].origin != "stdlib"
+    by_native_code = index.entry(thread) is None and thread.python[0].origin != "stdlib"
     return by_native_code and wait.kind is Kind.TIMER and "sleep" not in (thread.python[0].source or "sleep")

@@ -8,8 +8,8 @@ from importlib import resources
 from typing import get_args
 
 from hangdiag.diagnose import rules
-from hangdiag.diagnose.rule import Group, Rule
-from hangdiag.diagnose.signatures import Signature, parse_signatures
+from hangdiag.diagnose.matching.rule import Group, Rule
+from hangdiag.diagnose.matching.toml_rules import Signature, parse_signatures
 
 
 @cache

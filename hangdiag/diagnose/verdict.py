@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain, Weight, find_chains
-from hangdiag.diagnose.findings import chain_finding, fold, lead_finding, with_stack
-from hangdiag.diagnose.progress import Sign, signs_of_progress
-from hangdiag.diagnose.proof import Proof, is_proved_by_dump, prove
-from hangdiag.diagnose.rank_story import is_beside_the_point, retold
+from hangdiag.diagnose.graph.chains import Chain, Weight, find_chains
+from hangdiag.diagnose.graph.progress import Sign, signs_of_progress
+from hangdiag.diagnose.graph.proof import Proof, is_proved_by_dump, prove
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
+from hangdiag.diagnose.matching.findings import chain_finding, fold, lead_finding, with_stack
+from hangdiag.diagnose.matching.late_ranks import is_beside_the_point, retold
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
+from hangdiag.diagnose.matching.text_notes import text_notes
+from hangdiag.diagnose.matching.toml_rules import Signature
 from hangdiag.diagnose.registry import catalogue
-from hangdiag.diagnose.rule import Level, Match, Rule
-from hangdiag.diagnose.scene import Scene, is_moving
-from hangdiag.diagnose.signatures import Signature
-from hangdiag.diagnose.situation import Situation
-from hangdiag.diagnose.text_notes import text_notes
 from hangdiag.model import Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
 
 MAX_CHAINS = 40
@@ -37,22 +37,22 @@ class _Named(NamedTuple):
 
 def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagnosis:
     """Pure: the same snapshot and rules always give the same diagnosis."""
-    situation, rules, notes = Situation(snapshot), catalogue(signatures), list[str]()
-    scene = situation.scene
+    graph, rules, notes = WaitGraph(snapshot), catalogue(signatures), list[str]()
+    index = graph.index
     by_output = snapshot.progress_pattern is not None and snapshot.trigger == "stall"
-    proof = prove(situation)
-    signs = [] if proof.holds or by_output else signs_of_progress(situation)
-    chains = find_chains(situation)
+    proof = prove(graph)
+    signs = [] if proof.holds or by_output else signs_of_progress(graph)
+    chains = find_chains(graph)
     # At a deadline something is wrong for sure, so what only may be progress does not excuse the job.
     excused = any(snapshot.trigger != "timeout" or (sign.convincing and _is_recent(sign)) for sign in signs)
-    verdict = "progressing" if excused else _verdict(scene, proof, chains, signs)
+    verdict = "progressing" if excused else _verdict(index, proof, chains, signs)
     if excused:
         chains = [chain for chain in chains if _is_broken_regardless(chain)]
-    named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], scene)
+    named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], index)
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
-    findings = _with_leads(findings, named, scene, rules)
-    if scene.is_text:
-        notes += text_notes(scene, verdict)
+    findings = _with_leads(findings, named, index, rules)
+    if index.is_text:
+        notes += text_notes(index, verdict)
     working = [sign.thread.id for sign in signs] if verdict == "progressing" else []
     shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
     shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
@@ -60,14 +60,14 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
         verdict=verdict,
         trigger=snapshot.trigger,
         findings=tuple(findings),
-        test=snapshot.test or _running_test(scene, findings),
-        working=fold(situation, working),
+        test=snapshot.test or _running_test(index, findings),
+        working=fold(graph, working),
         bystanders=fold(
-            situation, (id for id in scene.threads if id not in shown and (findings or id not in situation.reached))
+            graph, (id for id in index.threads if id not in shown and (findings or id not in graph.reached))
         ),
         notes=tuple(dict.fromkeys(notes)),
         vetoes=proof.vetoes[:MAX_VETOES],
-        waits=tuple(situation.waits.values()),
+        waits=tuple(graph.waits.values()),
         snapshot=snapshot,
     )
 
@@ -82,10 +82,7 @@ def _is_broken_regardless(chain: Chain) -> bool:
         link.thread.activity and link.thread.activity.quiet_s > 0 and not is_moving(link.thread) for link in chain.cycle
     )
     return (
-        bool(chain.cycle)
-        and chain.weight is Weight.DEFINITE
-        and still
-        and chain.root.thread.id not in chain.situation.able
+        bool(chain.cycle) and chain.weight is Weight.DEFINITE and still and chain.root.thread.id not in chain.graph.able
     )
 
 
@@ -97,7 +94,7 @@ def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | Non
                 matches.append(_Named(chain, rule, match, ()))
         except Exception as error:  # One faulty rule must not cost the user the diagnosis.
             notes.append(f"The rule {rule.id} failed and was skipped: {type(error).__name__}: {error}")
-    depth = {link.thread.id: index for index, link in enumerate(chain.links)}
+    depth = {link.thread.id: position for position, link in enumerate(chain.links)}
 
     def rank(named: _Named) -> tuple[object, ...]:
         blame = named.match.blame.thread.id if named.match.blame else ""
@@ -118,10 +115,10 @@ def _retold(matches: list[_Named]) -> _Named:
     return best._replace(match=retold(best.chain, best.match))
 
 
-def _choose(named: list[_Named], scene: Scene) -> list[_Named]:
+def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
     """The likeliest cause, then any other that is broken beyond doubt."""
     named = [each for each in named if each.chain.from_goal or each.chain.cycle or each.level >= Level.MECHANISM]
-    if scene.is_text:  # An idle thread in a dump is no finding.
+    if index.is_text:  # An idle thread in a dump is no finding.
         named = [
             each
             for each in named
@@ -132,7 +129,7 @@ def _choose(named: list[_Named], scene: Scene) -> list[_Named]:
         explained = each.level >= Level.MECHANISM
         weight = (
             max(each.chain.weight, Weight.SUSPICIOUS)
-            if explained and (scene.is_text or each.chain.weight > Weight.IDLE)
+            if explained and (index.is_text or each.chain.weight > Weight.IDLE)
             else each.chain.weight
         )
         return (
@@ -140,7 +137,7 @@ def _choose(named: list[_Named], scene: Scene) -> list[_Named]:
             each.chain.from_goal and weight >= Weight.SUSPICIOUS and explained,
             weight,
             explained,
-            scene.is_text and each.level,
+            index.is_text and each.level,
         )
 
     named.sort(key=rank, reverse=True)
@@ -154,30 +151,32 @@ def _distinct(findings: list[Finding]) -> list[Finding]:
     return list(kept.values())[:MAX_FINDINGS]
 
 
-def _with_leads(findings: list[Finding], named: list[_Named], scene: Scene, rules: Sequence[Rule]) -> list[Finding]:
+def _with_leads(
+    findings: list[Finding], named: list[_Named], index: SnapshotIndex, rules: Sequence[Rule]
+) -> list[Finding]:
     """What log messages say comes before a stack that only shows some wait."""
     found = {finding.id for finding in findings}
-    matches = [(rule, match) for rule in rules if rule.lead and rule.id not in found and (match := rule.lead(scene))]
+    matches = [(rule, match) for rule in rules if rule.lead and rule.id not in found and (match := rule.lead(index))]
     levels = [
         (rule.level if match.level is None else match.level, lead_finding(rule, match)) for rule, match in matches
     ]
     best = named[0].level if named else Level.FALLBACK
     levels.sort(key=lambda pair: pair[0], reverse=True)
     before = [lead for level, lead in levels if level > best]
-    only_waits = scene.is_text and findings and findings[0].id == "blocked"
+    only_waits = index.is_text and findings and findings[0].id == "blocked"
     if before and only_waits and named[0].chain.last(Kind.COLLECTIVE, Kind.RENDEZVOUS):
         before[0], findings = with_stack(before[0], findings[0]), findings[1:]
     return [*before, *findings, *(lead for level, lead in levels if level <= best)]
 
 
-def _verdict(scene: Scene, proof: Proof, chains: Sequence[Chain], signs: Sequence[Sign]) -> Verdict:
+def _verdict(index: SnapshotIndex, proof: Proof, chains: Sequence[Chain], signs: Sequence[Sign]) -> Verdict:
     """From the graph alone, so that no rule can change what happens to a job."""
-    if proof.holds or (scene.is_text and is_proved_by_dump(chains)):
+    if proof.holds or (index.is_text and is_proved_by_dump(chains)):
         return "stuck"
     chains = [chain for chain in chains if chain.from_goal or chain.cycle]
-    if scene.is_text:
+    if index.is_text:
         waits = any(not link.is_idle for chain in chains for link in chain.links)
-        return "suspect" if waits or any(message.kind != "crash" for message in scene.snapshot.messages) else "unknown"
+        return "suspect" if waits or any(message.kind != "crash" for message in index.snapshot.messages) else "unknown"
     if not chains:
         return "progressing" if signs else "unknown"
     is_broken = chains[0].cycle or chains[0].root.is_abandoned or chains[0].weight is Weight.DEFINITE
@@ -185,16 +184,16 @@ def _verdict(scene: Scene, proof: Proof, chains: Sequence[Chain], signs: Sequenc
     return "progressing" if signs and circles else "suspect"
 
 
-def _running_test(scene: Scene, findings: Sequence[Finding]) -> RunningTest | None:
+def _running_test(index: SnapshotIndex, findings: Sequence[Finding]) -> RunningTest | None:
     """The test that pytest's own frames show, on the chain."""
     for each in reversed(findings[0].threads if findings else ()):
-        thread = scene.threads[each.id]
+        thread = index.threads[each.id]
         if runner := patterns.first(thread.python, "_pytest.runner.call_and_report"):
-            name = scene.local(thread, "_pytest.runner.call_and_report", "item").value("_nodeid")
+            name = index.local(thread, "_pytest.runner.call_and_report", "item").value("_nodeid")
             call = patterns.find(thread.python, "_pytest.python.pytest_pyfunc_call")
             name = name or (thread.python[call - 1].function if call and thread.python else None)
             if name:
                 return RunningTest(
-                    name=str(name), phase=str(runner.values.get("when", "call")), process=scene.process_of(thread).id
+                    name=str(name), phase=str(runner.values.get("when", "call")), process=index.process_of(thread).id
                 )
     return None

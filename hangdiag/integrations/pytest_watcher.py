@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from hangdiag.capture.system import process_id, thread_id
+from hangdiag.capture.system.base import process_id, thread_id
 from hangdiag.integrations.pytest_junit import ResultsSoFar
 from hangdiag.model import Diagnosis, RunningTest, Snapshot
-from hangdiag.watch import history_kernel
 from hangdiag.watch.console import say, say_internal_error, spell_duration
-from hangdiag.watch.coordinator import Coordinator
-from hangdiag.watch.history import History
-from hangdiag.watch.monitor import Monitor
+from hangdiag.watch.history import kernel as history_kernel
+from hangdiag.watch.history.history import History
+from hangdiag.watch.investigation import Investigation
 from hangdiag.watch.settings import Settings, load_signatures
+from hangdiag.watch.stall_detector import StallDetector
 from hangdiag.watch.tree import Tree
-from hangdiag.watch.watcher import CAPTURE_PATIENCE_S, Request, Watcher
+from hangdiag.watch.watch_thread import CAPTURE_PATIENCE_S, Request, WatchThread
 
 _TEST_PHASES = ("setup", "call", "teardown")
 _DEBUGGERS = ("bdb", "pdb", "ipdb", "pudb", "pydevd", "_pydevd_bundle", "debugpy")
@@ -60,7 +60,7 @@ class _PytestWatcher:
         self._deadline = math.inf
         self._results: ResultsSoFar | None = None
         self._verdict_file: str | None = None
-        self._watcher: Watcher | None = None
+        self._watcher: WatchThread | None = None
 
     def run(self) -> None:
         while self._connected:
@@ -112,7 +112,7 @@ class _PytestWatcher:
             self._limits = limits
             self._restart_timeout()
         before, self._terms = self._terms, (self._limits.get("stall", self._settings.stall), tid)
-        self._watcher = self._watcher or Watcher(self._build_coordinator, self._wake, lambda: self._phase is None)
+        self._watcher = self._watcher or WatchThread(self._build_investigation, self._wake, lambda: self._phase is None)
         self._watcher.kill_after_flag = "--hangdiag-kill-after"
         self._watcher.note_progress()
         if before and before != self._terms:
@@ -130,7 +130,7 @@ class _PytestWatcher:
     def _wake(self) -> None:
         os.write(self._alarm_input, b"!")
 
-    def _conclude(self, watcher: Watcher, request: Request) -> None:
+    def _conclude(self, watcher: WatchThread, request: Request) -> None:
         hung, due = self._phase, time.monotonic() + CAPTURE_PATIENCE_S
         while not request.done and time.monotonic() < due:
             self._wait(due)
@@ -168,13 +168,13 @@ class _PytestWatcher:
             with contextlib.suppress(OSError):  # The controller may be on another machine.
                 Path(self._verdict_file).write_text(f"{hung.test.phase}\n{text}", "utf-8")
 
-    def _build_coordinator(self) -> Coordinator:
+    def _build_investigation(self) -> Investigation:
         settings = self._settings
         stall_s, tid = self._terms or (settings.stall, self._target.pid)
-        monitor = Monitor(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
+        detector = StallDetector(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
         if sys.platform == "linux":  # Elsewhere capture numbers threads in its own way.
-            monitor.goals = (thread_id(self._target.pid, tid),)
-        return Coordinator(monitor, settings, sys.stderr, in_job_log=True, amend=self._amend, excuses=_excuses)
+            detector.goals = (thread_id(self._target.pid, tid),)
+        return Investigation(detector, settings, sys.stderr, in_job_log=True, amend=self._amend, excuses=_excuses)
 
     def _amend(self, snapshot: Snapshot) -> Snapshot:
         phase = self._phase

@@ -16,10 +16,10 @@ from hangdiag.diagnose import diagnose, native_wanted
 from hangdiag.integrations import ray_node
 from hangdiag.integrations.ray_tables import Place, Tables, read_tables
 from hangdiag.model import Diagnosis, Gap, Process, Snapshot
-from hangdiag.traces.combine import combine
+from hangdiag.model.combine import combine
 from hangdiag.watch.attach import BadTarget
-from hangdiag.watch.coordinator import NATIVE_BUDGET_S
 from hangdiag.watch.draft import Draft
+from hangdiag.watch.investigation import NATIVE_BUDGET_S
 from hangdiag.watch.settings import Settings
 
 NODE_PATIENCE_S = 60.0

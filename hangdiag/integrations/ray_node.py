@@ -9,12 +9,12 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from hangdiag.capture.memory import Memory, ReadError
-from hangdiag.capture.system import thread_id
-from hangdiag.diagnose import patterns
+from hangdiag.capture.system.base import thread_id
+from hangdiag.capture.system.memory import Memory, ReadError
+from hangdiag.diagnose.index import patterns
 from hangdiag.model import Process, ProcessId, Snapshot, Thread, ThreadId
-from hangdiag.traces.combine import combine
-from hangdiag.watch.monitor import Monitor
+from hangdiag.model.combine import combine
+from hangdiag.watch.stall_detector import StallDetector
 
 _LOOKS, _LOOK_GAP_S = 5, 0.6
 _WAITING = "ray._private.worker.get_objects|ray._private.worker.wait"
@@ -31,10 +31,10 @@ class NodeAnswer(msgspec.Struct):
 def look(drivers: Sequence[int], sudo: bool) -> bytes:
     raylets = [parent.pid for parent in psutil.Process().parents() if parent.name() == "raylet"]
     drivers = [pid for pid in drivers if psutil.pid_exists(pid)]
-    monitors = [Monitor(pid, stall_s=_LOOKS * _LOOK_GAP_S, sudo=sudo) for pid in (*drivers, *raylets[:1])]
+    detectors = [StallDetector(pid, stall_s=_LOOKS * _LOOK_GAP_S, sudo=sudo) for pid in (*drivers, *raylets[:1])]
     for index in range(_LOOKS):
         time.sleep(_LOOK_GAP_S if index else 0)
-        snapshots = [monitor.snapshot("attach") for monitor in monitors]
+        snapshots = [detector.snapshot("attach") for detector in detectors]
     seen = combine(snapshots)
     processes = _users_processes(seen.processes, drivers)
     kept = {process.id for process in processes}

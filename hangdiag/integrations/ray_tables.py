@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from hangdiag.model import Basis, ProcessId, RemoteCall
-from hangdiag.traces.redact import mask_text
+from hangdiag.normalise.redact import mask_text
 
 _MOST_CALLS = 64
 

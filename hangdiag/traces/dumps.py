@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from hangdiag.model import Collective, Frame, Message, Syscall, Task, Thread, ThreadId
+from hangdiag.normalise.redact import mask_source, mask_text
 from hangdiag.traces import limits
-from hangdiag.traces.redact import mask_source, mask_text
 
 _KEPT_CHARACTERS = 500
 # The system calls every thread after its program, unless it is given a name.

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from hangdiag.model import Snapshot
-from hangdiag.traces import flight_recorder, limits
-from hangdiag.traces.assemble import assemble
-from hangdiag.traces.combine import combine
+from hangdiag.model.combine import combine
+from hangdiag.traces import limits
+from hangdiag.traces.assembly.assemble import assemble
 from hangdiag.traces.dumps import Dump
+from hangdiag.traces.formats import flight_recorder
 from hangdiag.traces.limits import BadInput, Budget
 from hangdiag.traces.text import read_dumps
 

@@ -4,24 +4,24 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from hangdiag.traces.annotated import NotebookReader, PytestReader
-from hangdiag.traces.asyncio_tools import AsyncioReader
 from hangdiag.traces.cleaning.excerpts import excerpts
 from hangdiag.traces.cleaning.prefixes import Line, peel
 from hangdiag.traces.cleaning.wrapping import unwrap_terminal, unwrap_words
 from hangdiag.traces.dumps import Dump
-from hangdiag.traces.eustack import EuStackReader
-from hangdiag.traces.faulthandler import FaulthandlerReader
-from hangdiag.traces.gdb import GdbReader
-from hangdiag.traces.kernel import KernelReader
+from hangdiag.traces.formats.annotated import NotebookReader, PytestReader
+from hangdiag.traces.formats.asyncio_tools import AsyncioReader
+from hangdiag.traces.formats.eustack import EuStackReader
+from hangdiag.traces.formats.faulthandler import FaulthandlerReader
+from hangdiag.traces.formats.gdb import GdbReader
+from hangdiag.traces.formats.kernel import KernelReader
+from hangdiag.traces.formats.listings import ListingReader
+from hangdiag.traces.formats.lldb import LldbReader
+from hangdiag.traces.formats.logs import CLUES, RECORDED_FRAME, LogReader, RecordedStackReader
+from hangdiag.traces.formats.pyspy import PySpyJsonReader, PySpyReader
+from hangdiag.traces.formats.reader import Reader, Stream
+from hangdiag.traces.formats.sample import SampleReader
+from hangdiag.traces.formats.tracebacks import TracebackReader
 from hangdiag.traces.limits import Budget
-from hangdiag.traces.listings import ListingReader
-from hangdiag.traces.lldb import LldbReader
-from hangdiag.traces.logs import CLUES, RECORDED_FRAME, LogReader, RecordedStackReader
-from hangdiag.traces.pyspy import PySpyJsonReader, PySpyReader
-from hangdiag.traces.reader import Reader, Stream
-from hangdiag.traces.sample import SampleReader
-from hangdiag.traces.tracebacks import TracebackReader
 
 # The reader that claimed the line before is asked first, then these in order.
 _READERS: tuple[type[Reader], ...] = (

@@ -3,8 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
-from hangdiag.capture.cpython.digest import Digest
-from hangdiag.capture.system import Counters
+from hangdiag.capture.python.cpython.digest import Digest
+from hangdiag.capture.system.base import Counters
 from hangdiag.model import Activity, Change, Process, Thread
 
 _MAX_STATES = 512  # A loop with more states than this looks like progress.

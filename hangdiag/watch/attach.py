@@ -10,13 +10,13 @@ import psutil
 
 from hangdiag.diagnose import diagnose
 from hangdiag.model import Diagnosis, Gap, Process, Snapshot
-from hangdiag.watch import history_kernel
 from hangdiag.watch.console import say
-from hangdiag.watch.coordinator import Coordinator
 from hangdiag.watch.draft import Draft
-from hangdiag.watch.history import History
-from hangdiag.watch.monitor import Monitor
+from hangdiag.watch.history import kernel as history_kernel
+from hangdiag.watch.history.history import History
+from hangdiag.watch.investigation import Investigation
 from hangdiag.watch.settings import Settings
+from hangdiag.watch.stall_detector import StallDetector
 
 _PYTHON_PROGRAM = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 
@@ -28,23 +28,23 @@ class BadTarget(Exception):
 def diagnose_running(pid: int, settings: Settings, stream: TextIO | None, *, wait_for_stall: bool) -> Diagnosis:
     target = _find(pid)
     history = History(target.pid, history_kernel.subscribe())
-    monitor = Monitor(target.pid, stall_s=settings.stall, history=history.events, sudo=settings.sudo)
-    coordinator = Coordinator(monitor, settings, stream)
+    detector = StallDetector(target.pid, stall_s=settings.stall, history=history.events, sudo=settings.sudo)
+    investigation = Investigation(detector, settings, stream)
     if wait_for_stall:
-        _refuse_unreadable(target, coordinator.capture("attach").diagnosis)
-        draft = _await_stall(target, coordinator)
+        _refuse_unreadable(target, investigation.capture("attach").diagnosis)
+        draft = _await_stall(target, investigation)
         if draft is None:
             say(f"pid {pid} exited without stalling")
             return diagnose(Snapshot(trigger="attach", processes=()))
     else:
-        monitor.observe()
-        draft = coordinator.capture("attach")
+        detector.observe()
+        draft = investigation.capture("attach")
         if not _is_alive(target):
             raise BadTarget(f"pid {pid} exited while it was being read, so it was not hung")
         _refuse_unreadable(target, draft.diagnosis)
         _refuse_other_languages(target, draft.diagnosis.snapshot)
-    coordinator.deepen(draft, ending=False)
-    coordinator.publish(draft)
+    investigation.deepen(draft, ending=False)
+    investigation.publish(draft)
     return draft.diagnosis
 
 
@@ -77,11 +77,11 @@ def _is_alive(target: psutil.Process) -> bool:
         return True
 
 
-def _await_stall(target: psutil.Process, coordinator: Coordinator) -> Draft | None:
+def _await_stall(target: psutil.Process, investigation: Investigation) -> Draft | None:
     while _is_alive(target):
-        if coordinator.monitor.poll() and (draft := coordinator.judge_stall()) and _is_alive(target):
+        if investigation.detector.poll() and (draft := investigation.judge_stall()) and _is_alive(target):
             return draft
-        time.sleep(min(max(coordinator.monitor.due_in(), 0), 1))
+        time.sleep(min(max(investigation.detector.due_in(), 0), 1))
     return None
 
 

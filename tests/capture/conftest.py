@@ -6,7 +6,7 @@ import pytest
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb, lldb_worker
 from hangdiag.capture.native.pystack import Pystack
-from hangdiag.capture.permissions import may_trace_anything, ptrace_scope
+from hangdiag.capture.system.permissions import may_trace_anything, ptrace_scope
 from hangdiag.capture.workers.channel import Failure
 
 if sys.platform != "linux":

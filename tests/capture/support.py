@@ -10,7 +10,7 @@ import psutil
 
 from hangdiag.capture.native import collect
 from hangdiag.capture.native.collector import Terms
-from hangdiag.capture.procfs.system import ProcfsSystem
+from hangdiag.capture.system.procfs.system import ProcfsSystem
 from hangdiag.capture.workers import hazards, proc
 from hangdiag.model import Snapshot
 from tests.support import DEADLINE_S, need_program, started, wait_until, write_program

@@ -1,7 +1,7 @@
 import pytest
 
 from hangdiag.model import Collective
-from hangdiag.traces.flight_recorder import collectives_from
+from hangdiag.traces.formats.flight_recorder import collectives_from
 
 
 def test_nccl_entries():

@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from hangdiag.capture.memory import Memory
 from hangdiag.capture.native import add_native_stacks
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
+from hangdiag.capture.system.memory import Memory
 from hangdiag.capture.workers import hazards, proc, sampling
 from hangdiag.capture.workers.guard import Visit
 from hangdiag.capture.workers.stack_copies import copy_paused, copy_sampled

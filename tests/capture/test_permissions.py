@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from hangdiag.capture import permissions
+from hangdiag.capture.system import permissions
 from tests.capture.support import blocked, c_library, wait_until_asleep
 from tests.support import DEADLINE_S, HANGDIAG, need_program, started, wait_until, write_program
 

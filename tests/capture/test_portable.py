@@ -7,8 +7,8 @@ import sys
 import psutil
 import pytest
 
-from hangdiag.capture import lsof
-from hangdiag.capture.portable import PortableSystem
+from hangdiag.capture.system import lsof
+from hangdiag.capture.system.portable import PortableSystem
 from tests.support import need_program, started, wait_until
 
 PARENT = """

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from hangdiag.capture.probe import add_probe
-from hangdiag.capture.pyspy import add_python_stacks
+from hangdiag.capture.python.pyspy import add_python_stacks
 from tests.capture.support import blocked, collectors_running, snapshot_of, wakeups
 from tests.support import DEADLINE_S, need_python, started, wait_until, write_program
 

@@ -4,7 +4,7 @@ import sys
 import msgspec
 import pytest
 
-from hangdiag.capture.pyspy import add_python_stacks
+from hangdiag.capture.python.pyspy import add_python_stacks
 from hangdiag.model import Basis
 from tests.capture.support import blocked, snapshot_of, wait_until_asleep, wakeups
 from tests.support import DEADLINE_S, need_python, started

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from hangdiag.traces.redact import allowed_environment, mask_arguments, mask_source, mask_text
+from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_source, mask_text
 from tests.capture import secret_forms as forms
 
 

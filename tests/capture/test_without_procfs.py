@@ -10,7 +10,7 @@ from hangdiag.capture.native import add_native_stacks, collect
 from hangdiag.capture.native.collector import Terms
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.sample import Sample
-from hangdiag.capture.portable import PortableSystem
+from hangdiag.capture.system.portable import PortableSystem
 from hangdiag.diagnose import diagnose, native_wanted
 from hangdiag.model import Snapshot
 from tests.capture.support import functions, outcome_of, wait_until_asleep

@@ -148,8 +148,8 @@ def patched(source):
 # Makes the file "looked" once hangdiag has seen the program ready. From then on, `{then}` runs before each look.
 AFTER_A_LOOK = """
 import os, time
-from hangdiag.watch.monitor import Monitor
-look = Monitor._look
+from hangdiag.watch.stall_detector import StallDetector
+look = StallDetector._look
 def watched_look(*arguments, **options):
     if os.path.exists("looked"):
         {then}
@@ -158,7 +158,7 @@ def watched_look(*arguments, **options):
     if was_ready:
         open("looked", "w").close()
     return seen
-Monitor._look = watched_look
+StallDetector._look = watched_look
 """
 
 

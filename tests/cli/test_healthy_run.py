@@ -104,7 +104,7 @@ def test_orphans_are_adopted_and_collected(tmp_path):
 def test_a_collector_keeps_its_exit_status(tmp_path):
     collector = """
 import os, signal, subprocess, threading, time
-from hangdiag.watch import supervisor
+from hangdiag.watch.run import supervisor
 def collect():
     child = subprocess.Popen(["sh", "-c", "exit 42"])
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
@@ -131,7 +131,7 @@ def test_a_short_command_loads_nothing_heavy():
     imports = subprocess.run([front[0], "-X", "importtime", *front[1:], "run", "true"], capture_output=True, text=True)
 
     loaded = {line.split("|")[-1].strip() for line in imports.stderr.splitlines()}
-    assert "hangdiag.watch.launch" in loaded
+    assert "hangdiag.watch.run.launch" in loaded
     assert not loaded & {"msgspec", "rich", "psutil", "jinja2", "hangdiag.model"}
 
 

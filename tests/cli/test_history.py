@@ -3,15 +3,15 @@ import threading
 
 import pytest
 
-from hangdiag.capture.system import process_id
-from hangdiag.watch.history_kernel import KernelEvents, subscribe
-from hangdiag.watch.history_lineage import KEPT_OF_A_KIND, Lineage
+from hangdiag.capture.system.base import process_id
+from hangdiag.watch.history.kernel import KernelEvents, subscribe
+from hangdiag.watch.history.lineage import KEPT_OF_A_KIND, Lineage
 from tests.cli.jobs import DEADLOCK, patched, supervised
 
 POLLING = patched("from hangdiag.watch import history_kernel; history_kernel.subscribe = lambda: None")
 SILENT_KERNEL = patched("""
 import socket
-from hangdiag.watch import history_kernel
+from hangdiag.watch.history import kernel as history_kernel
 pair = socket.socketpair()
 pair[0].setblocking(False)
 history_kernel.subscribe = lambda: pair[0]

@@ -49,7 +49,7 @@ def test_without_it_the_job_is_left_running_and_the_option_is_named(tmp_path):
 
 
 def test_progress_cancels_the_countdown_and_a_stall_that_is_not_printed_starts_one(tmp_path):
-    front = patched(BY_HAND + "from hangdiag.watch import coordinator; coordinator._SAME_CAUSE_REPORTS = 1")
+    front = patched(BY_HAND + "from hangdiag.watch import investigation; investigation._SAME_CAUSE_REPORTS = 1")
     with supervised(tmp_path, STALLS_AT_EACH_TURN, "--stall", 1, "--kill-after", "1h", front=front) as job:
         wait_until(lambda: "left running" in job.stderr, "the report")
         release(tmp_path)
@@ -62,8 +62,8 @@ def test_progress_cancels_the_countdown_and_a_stall_that_is_not_printed_starts_o
 
 
 def test_a_job_that_moved_on_since_the_last_look_is_not_ended(tmp_path):
-    blind = "\nfrom hangdiag.watch.monitor import Monitor\npoll = Monitor.poll\n"
-    blind += "Monitor.poll = lambda self: not os.path.exists('hangdiag-report') and poll(self)"
+    blind = "\nfrom hangdiag.watch.stall_detector import StallDetector\npoll = StallDetector.poll\n"
+    blind += "StallDetector.poll = lambda self: not os.path.exists('hangdiag-report') and poll(self)"
     options = ("--stall", 1, "--kill-after", "1h")
     with supervised(tmp_path, STALLS_AT_EACH_TURN, *options, front=patched(BY_HAND + blind)) as job:
         wait_until(lambda: "left running" in job.stderr, "the report")

@@ -10,7 +10,7 @@ from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, patched, release, superv
 from tests.support import wait_until
 
 HUNG = DEADLOCK + "deadlock()"
-MONITOR = "import time; from hangdiag.watch.monitor import Monitor\n"
+MONITOR = "import time; from hangdiag.watch.stall_detector import StallDetector\n"
 
 
 def test_an_unwritable_folder_hides_neither_diagnosis_nor_status(tmp_path):
@@ -58,7 +58,7 @@ def test_a_stderr_that_nobody_reads_does_not_hold_up_the_end(tmp_path):
 
 
 def test_an_internal_error_while_watching_never_ends_the_job(tmp_path):
-    front = patched(MONITOR + "Monitor.poll = lambda self: 1 / 0")
+    front = patched(MONITOR + "StallDetector.poll = lambda self: 1 / 0")
     with supervised(tmp_path, WAITS_FOR_RELEASE, "--stall", 0.1, "--on-stall", "kill", front=front) as job:
         wait_until(lambda: "internal error (ZeroDivisionError" in job.stderr, "the error")
         release(tmp_path)
@@ -70,7 +70,7 @@ def test_an_internal_error_while_watching_never_ends_the_job(tmp_path):
 @pytest.mark.parametrize("fault", ["1 / 0", "time.sleep(1000)"])
 def test_the_deadline_holds_when_the_capture_fails_or_hangs(tmp_path, fault):
     impatient = "from hangdiag.watch import watcher; watcher.CAPTURE_PATIENCE_S = 2"
-    front = patched(f"{MONITOR}Monitor.snapshot = lambda *_: {fault}\n{impatient}")
+    front = patched(f"{MONITOR}StallDetector.snapshot = lambda *_: {fault}\n{impatient}")
     with supervised(tmp_path, WAITS_FOR_RELEASE, "--timeout", 1, front=front) as job:
         assert job.wait() == 124
         assert not job.survivors
@@ -87,7 +87,7 @@ def test_a_collector_that_crashes_leaves_a_gap(tmp_path):
 
 
 def test_a_diagnosis_that_crashes_still_leaves_the_stacks(tmp_path):
-    front = patched("from hangdiag.watch import coordinator; coordinator.diagnose = lambda *_: 1 / 0")
+    front = patched("from hangdiag.watch import investigation; investigation.diagnose = lambda *_: 1 / 0")
     with supervised(tmp_path, HUNG, "--timeout", 3, front=front) as job:
         assert job.wait() == 124
 

@@ -252,7 +252,9 @@ native.add_native_stacks = probe.add_probe = lambda *_, **__: open("paused", "w"
 
 
 def test_a_signal_in_the_first_instant_waits_for_no_watcher(tmp_path):
-    front = patched("import time, hangdiag.watch.monitor as m; m.Monitor.__init__ = lambda *_, **__: time.sleep(1000)")
+    front = patched(
+        "import time, hangdiag.watch.stall_detector as m; m.StallDetector.__init__ = lambda *_, **__: time.sleep(1000)"
+    )
     with started([*front, "run", "sh", "-c", "kill $PPID; exec sleep 1000"], cwd=tmp_path) as supervisor:
         assert supervisor.wait(DEADLINE_S) == -signal.SIGTERM
 

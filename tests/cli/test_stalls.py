@@ -199,10 +199,10 @@ def test_a_job_that_the_last_source_clears_is_not_ended(tmp_path):
     front = patched("""
 import msgspec
 from hangdiag.capture import probe
-from hangdiag.watch import coordinator
+from hangdiag.watch import investigation
 probe.add_probe = lambda seen, **_: msgspec.structs.replace(seen, platform="probed")
-diagnose = coordinator.diagnose
-coordinator.diagnose = lambda seen, *rest: msgspec.structs.replace(
+diagnose = investigation.diagnose
+investigation.diagnose = lambda seen, *rest: msgspec.structs.replace(
     diagnose(seen, *rest), verdict="suspect" if seen.platform == "probed" else "stuck"
 )
 """)

@@ -6,9 +6,10 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from hangdiag.diagnose import diagnose, graph
-from hangdiag.diagnose.chains import find_chains
-from hangdiag.diagnose.situation import Situation
+from hangdiag.diagnose import diagnose
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.graph.chains import find_chains
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
 from hangdiag.model import Activity, Basis, Frame, Kind, LockUse, Process, Snapshot, Syscall, Thread, Wait
 from hangdiag.model.audit import with_assumed_audits
 
@@ -59,7 +60,7 @@ def test_who_can_proceed_agrees_with_brute_force():
             ):
                 able.add(thread)
 
-        assert graph.able_to_proceed(threads, waits) == able, seed
+        assert algorithms.able_to_proceed(threads, waits) == able, seed
         stuck_somewhere += len(able) < len(threads)
     assert stuck_somewhere > len(SEEDS) / 4
 
@@ -73,21 +74,21 @@ def test_the_closed_set_agrees_with_brute_force():
             if not combine(each in closed for each in waits[thread].releasers):
                 closed.discard(thread)
 
-        assert graph.closed_set(waits) == closed, seed
+        assert algorithms.closed_set(waits) == closed, seed
 
 
 def test_cycles_agree_with_brute_force():
     for seed in SEEDS:
         threads, waits = random_waits(random.Random(seed))
-        edges = graph.firm_edges(waits)
+        edges = algorithms.firm_edges(waits)
         pairs = reachable(threads, edges)
         expected = {frozenset(b for b in threads if {(a, b), (b, a)} <= pairs) for a in threads if (a, a) in pairs}
 
-        found = graph.cycles(threads, edges)
+        found = algorithms.cycles(threads, edges)
 
         assert set(map(frozenset, found)) == expected, seed
         for members in found:
-            cycle = graph.shortest_cycle(members[0], members, edges)
+            cycle = algorithms.shortest_cycle(members[0], members, edges)
             assert all(after in edges(before) for before, after in zip(cycle, [*cycle[1:], cycle[0]], strict=True))
 
 
@@ -139,7 +140,7 @@ def test_the_root_is_where_following_the_waits_ends():
 
         diagnosis = diagnose(snapshot)
 
-        assert [link.thread.tid - 1 for link in find_chains(Situation(snapshot))[0].links] == path, seed
+        assert [link.thread.tid - 1 for link in find_chains(WaitGraph(snapshot))[0].links] == path, seed
         assert (diagnosis.verdict, diagnosis.findings[0].id) == ("stuck", cause), seed
         assert [thread.id for thread in diagnosis.findings[0].threads] == [f"h/1/{index}" for index in path], seed
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from hangdiag.capture.cpython import runtime
 from hangdiag.capture.observer import Observer
+from hangdiag.capture.python.cpython import runtime
 from tests.support import PROGRAMS, need_python, started, wait_until
 
 VERSIONS = ["3.8", "3.9", "3.10", "3.12", "3.13", "3.14", "3.14t", "3.15"]

@@ -4,7 +4,7 @@ import io
 import textwrap
 from pathlib import Path
 
-from hangdiag.traces.assemble import assemble
+from hangdiag.traces.assembly.assemble import assemble
 from hangdiag.traces.limits import Budget
 from hangdiag.traces.text import read_dumps
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hangdiag.traces.frames import native_frame, python_frame
+from hangdiag.normalise.frames import native_frame, python_frame
 
 
 @pytest.mark.parametrize(

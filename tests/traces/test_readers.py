@@ -8,8 +8,8 @@ import re
 import pytest
 from rich.console import Console
 
-from hangdiag.traces.pyspy import read_json
-from hangdiag.traces.sample import read_sample
+from hangdiag.traces.formats.pyspy import read_json
+from hangdiag.traces.formats.sample import read_sample
 from tests.traces.reading import RECORDED, names, read, read_written, recorded, stacks, threads
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from hangdiag.model import Frame
-from hangdiag.traces.frames import native_frame
+from hangdiag.normalise.frames import native_frame
 
 Stacks = dict[int, tuple[Frame, ...]]  # By tid, innermost first.
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hangdiag.capture.native.collector import Incomplete, Stacks, Terms, stacks_from
 from hangdiag.capture.native.pystack import pystack_folder
-from hangdiag.capture.worker import Worker
+from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers import proc, stack_copies
 from hangdiag.capture.workers.channel import Failure
 

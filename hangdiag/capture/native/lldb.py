@@ -10,10 +10,10 @@ from functools import cache
 from typing import NamedTuple
 
 from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
-from hangdiag.capture.tools import run_tool
-from hangdiag.capture.worker import Worker
+from hangdiag.capture.native.yama import admit_collectors
+from hangdiag.capture.system.tools import run_tool
+from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers.channel import Failure
-from hangdiag.capture.yama import admit_collectors
 
 _INSTALL = "Install LLDB: `apt install lldb`, `conda install -c conda-forge lldb` or `xcode-select --install`."
 _LOOKUP_WAIT_S = 15.0

@@ -4,9 +4,9 @@ import importlib.util
 from pathlib import Path
 
 from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
-from hangdiag.capture.worker import Worker
+from hangdiag.capture.native.yama import admit_collectors
+from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers.channel import Failure
-from hangdiag.capture.yama import admit_collectors
 
 
 def pystack_folder() -> Path:

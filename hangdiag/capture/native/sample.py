@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from hangdiag.capture.native.collector import Stacks, Terms
-from hangdiag.capture.system import process_id
-from hangdiag.capture.tools import run_tool
+from hangdiag.capture.system.base import process_id
+from hangdiag.capture.system.tools import run_tool
 from hangdiag.capture.workers.channel import Failure
-from hangdiag.traces.sample import read_sample
+from hangdiag.traces.formats.sample import read_sample
 
 
 class Sample:

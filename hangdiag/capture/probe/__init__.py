@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hangdiag.capture.permissions import gap_for, is_still_there
-from hangdiag.capture.source import annotate
+from hangdiag.capture.python.source import annotate
+from hangdiag.capture.system.permissions import gap_for, is_still_there
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, Process, Snapshot, Task, Thread
-from hangdiag.traces.flight_recorder import collectives_from, recent
-from hangdiag.traces.frames import python_frame
-from hangdiag.traces.redact import mask_text
+from hangdiag.normalise.frames import python_frame
+from hangdiag.normalise.redact import mask_text
+from hangdiag.traces.formats.flight_recorder import collectives_from, recent
 
 
 def add_probe(snapshot: Snapshot, *, budget_s: float, sudo: bool = False, ending: bool = False) -> Snapshot:
@@ -22,10 +22,10 @@ def add_probe(snapshot: Snapshot, *, budget_s: float, sudo: bool = False, ending
     questions = {process.id: _questions(process, in_collective) for process in snapshot.processes}
     if not any(questions.values()):
         return snapshot
-    from hangdiag.capture.probe.delivery import Courier
+    from hangdiag.capture.probe.delivery import Injector
 
     deadline = time.monotonic() + budget_s
-    courier = Courier(ending=ending, sudo=sudo)
+    injector = Injector(ending=ending, sudo=sudo)
     processes: list[Process] = []
     gaps: list[Gap] = []
     for process in snapshot.processes:
@@ -36,11 +36,11 @@ def add_probe(snapshot: Snapshot, *, budget_s: float, sudo: bool = False, ending
                 _require_free_gil(process)
                 if time.monotonic() > deadline - budget_s / 10:
                     raise Failure("timed-out", "the time for the probe had run out")
-                process = _with_answer(process, courier.ask(process.pid, process, questions[process.id], deadline))
+                process = _with_answer(process, injector.ask(process.pid, process, questions[process.id], deadline))
             except Exception as error:
                 gaps.append(gap_for("probe", process.pid or 0, Failure.of(error)))
         processes.append(process)
-    courier.close()
+    injector.close()
     return replace(snapshot, processes=tuple(processes), gaps=(*snapshot.gaps, *gaps))
 
 

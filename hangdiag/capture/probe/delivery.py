@@ -10,17 +10,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hangdiag.capture.borrow import Borrowed, borrow, can_borrow, exported
+from hangdiag.capture.native.inject import InjectedThread, can_inject, exported, inject
 from hangdiag.capture.native.lldb import lldb_worker
-from hangdiag.capture.tools import uses_procfs
-from hangdiag.capture.worker import Worker
+from hangdiag.capture.system.tools import uses_procfs
+from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Process, Thread
 
 _FUNCTIONS = ("PyGILState_Ensure", "PyRun_SimpleStringFlags", "PyGILState_Release")
 
 
-class Courier:
+class Injector:
     """Borrows one thread where it can, which takes milliseconds. LLDB takes seconds and pauses them all."""
 
     def __init__(self, *, ending: bool, sudo: bool) -> None:
@@ -48,17 +48,17 @@ class Courier:
         threads.sort(key=lambda thread: (_retries_after_eintr(thread), bool(thread.is_main)))
         tids = [thread.tid for thread in threads if thread.tid]
         tolerant = [thread.tid for thread in threads if thread.tid and _retries_after_eintr(thread)]
-        if can_borrow() and uses_procfs() and not self._sudo:
+        if can_inject() and uses_procfs() and not self._sudo:
             ensure, run, release = exported(pid, r"/libpython[^/]*$", _FUNCTIONS)
 
-            def work(thread: Borrowed) -> None:
+            def work(thread: InjectedThread) -> None:
                 text = thread.push(code.encode() + b"\0")
                 state = thread.call(ensure, seconds=deadline - time.monotonic())
                 # With the GIL taken, giving up at the deadline would hang the process.
                 thread.call(run, text, 0)
                 thread.call(release, state)
 
-            borrow(pid, tids, work, ending=self._ending, tolerant_tids=tolerant)
+            inject(pid, tids, work, ending=self._ending, tolerant_tids=tolerant)
         else:
             self._lldb = self._lldb or lldb_worker("lldb_probe", sudo=self._sudo)
             self._lldb.ask_attached("run", pid, _FUNCTIONS, code, tids, tolerant, self._ending, deadline=deadline)

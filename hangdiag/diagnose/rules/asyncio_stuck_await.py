@@ -1,8 +1,8 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import dead_tasks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import loop_frame
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import loop_frame
+from hangdiag.diagnose.matching.evidence import dead_tasks
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 

@@ -1,6 +1,6 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
 
@@ -53,5 +53,5 @@ def autograd_engine_shutdown(chain: Chain) -> Match | None:
 def _is_stopping(link: Link) -> bool:
     """A dump may be cut before the engine's own frame. Destroying a queue's condition waits for the workers on it."""
     native = link.thread.native
-    in_queue = link.scene.is_text and patterns.has(native, "*pthread_cond_destroy*", "torch::autograd::*::~ReadyQueue")
+    in_queue = link.index.is_text and patterns.has(native, "*pthread_cond_destroy*", "torch::autograd::*::~ReadyQueue")
     return in_queue or patterns.has(native, _STOPPING)

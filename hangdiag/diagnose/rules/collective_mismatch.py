@@ -1,16 +1,16 @@
 from dataclasses import replace
 
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import listed
-from hangdiag.diagnose.rank_logs import inputs_of, messages, quoted, record_of
-from hangdiag.diagnose.rank_story import Waiter, rank_table, waiter_of
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.logs import inputs_of, messages, quoted, record_of
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import listed
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.late_ranks import Waiter, rank_table, waiter_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
-def from_logs(scene: Scene) -> Match | None:
-    found, record = messages(scene, "collective-mismatch"), record_of(scene)
+def from_logs(index: SnapshotIndex) -> Match | None:
+    found, record = messages(index, "collective-mismatch"), record_of(index)
     if record and len(record.entered) > 1:
         parties = [record.started(call) for call in record.entered]
         return Match(
@@ -51,9 +51,9 @@ def collective_mismatch(chain: Chain) -> Match | None:
     if waiter is None or waiter.call.stage in ("rendezvous", "teardown"):
         return None
     job, meeting = waiter.job, waiter.meeting
-    if logged := from_logs(chain.scene):
+    if logged := from_logs(chain.index):
         return replace(logged, blame=waiter.link)
-    if messages(chain.scene, "rendezvous-timeout", "collective-timeout"):
+    if messages(chain.index, "rendezvous-timeout", "collective-timeout"):
         return None  # The log says more than the stack.
     if waiter.call.stage != "collective" or not meeting.is_whole:
         return Match(

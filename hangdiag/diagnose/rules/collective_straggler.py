@@ -1,13 +1,13 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in, record_of
-from hangdiag.diagnose.rank_story import latecomer
-from hangdiag.diagnose.ranks import name_ranks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, record_of
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.late_ranks import latecomer
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
-def from_logs(scene: Scene) -> Match | None:
-    found, record = messages(scene, "collective-timeout"), record_of(scene)
+def from_logs(index: SnapshotIndex) -> Match | None:
+    found, record = messages(index, "collective-timeout"), record_of(index)
     if record and record.behind:
         late, summary, table = (
             record.behind,

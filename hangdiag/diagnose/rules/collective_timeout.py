@@ -1,16 +1,16 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import duration
-from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in, record_of
-from hangdiag.diagnose.ranks import name_ranks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, record_of
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import duration
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
-def from_logs(scene: Scene) -> Match | None:
-    found, record = messages(scene, "collective-timeout"), record_of(scene)
+def from_logs(index: SnapshotIndex) -> Match | None:
+    found, record = messages(index, "collective-timeout"), record_of(index)
     if ranks_in(found, "missing") or (record and (record.behind or len(record.entered) > 1)):
         return None  # There is more to say than that it timed out.
-    if not found and (record is None or messages(scene, "collective-mismatch")):
+    if not found and (record is None or messages(index, "collective-mismatch")):
         return None
     limits = [limit for each in found if isinstance(limit := each.values.get("timeout_ms"), int)]
     outcome = f"timed out after {duration(limits[0] / 1000)}" if limits else "timed out" if found else "did not finish"

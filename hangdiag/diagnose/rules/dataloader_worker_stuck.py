@@ -1,6 +1,6 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.pools import LOADER_WORKER
 from hangdiag.model import Kind
 

@@ -1,7 +1,7 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.waits.tasks import is_blocking_loop
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.waits.asyncio import is_blocking_loop
 from hangdiag.model import Kind
 
 
@@ -18,12 +18,12 @@ from hangdiag.model import Kind
 )
 def event_loop_blocked(chain: Chain) -> Match | None:
     link = next(
-        (link for link in reversed(chain.links) if link.wait and is_blocking_loop(chain.scene, link.thread)), None
+        (link for link in reversed(chain.links) if link.wait and is_blocking_loop(chain.index, link.thread)), None
     )
     if link is None or link.kind in (Kind.STOPPED, Kind.GIL, Kind.DEVICE, Kind.DISK):
         return None
     # A notebook runs each cell inside its kernel's loop, and cells may block.
-    if chain.scene.is_text and patterns.has(link.thread.python, "IPython.*.run_code"):
+    if chain.index.is_text and patterns.has(link.thread.python, "IPython.*.run_code"):
         return None
     needs_loop = link in chain.cycle and (
         any(each.thread.task for each in chain.cycle)
@@ -39,7 +39,7 @@ def event_loop_blocked(chain: Chain) -> Match | None:
     )
     if needs_loop or (signalled and (link is chain.root or chain.root.kind is Kind.FUTURE)):
         level = Level.KNOWN_BUG if needs_loop else Level.MECHANISM
-    elif any(message.kind == "loop-blocked" for message in chain.scene.snapshot.messages):
+    elif any(message.kind == "loop-blocked" for message in chain.index.snapshot.messages):
         level = Level.MECHANISM
     elif link is chain.root and link.kind in (Kind.TIMER, Kind.UNKNOWN):
         level = Level.CONTEXT

@@ -1,8 +1,8 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.naming import plural
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import is_moving
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import plural
+from hangdiag.diagnose.index.snapshot_index import is_moving
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER, POOL_WORKER
 from hangdiag.model import Kind
 
@@ -41,16 +41,16 @@ def executor_starvation(chain: Chain) -> Match | None:
 
 def _queued_behind(chain: Chain) -> Match | None:
     """Every worker waits for something in its own process, though not for a future, while more work cannot start."""
-    scene = chain.scene
+    index = chain.index
     for process in {link.process.id: link.process for link in chain.links}.values() if not chain.cycle else ():
         pools: dict[int, list[Link]] = {}
         for thread in process.threads:
-            if (queue := scene.local(thread, EXECUTOR_WORKER, "work_queue")).items("futures"):
+            if (queue := index.local(thread, EXECUTOR_WORKER, "work_queue")).items("futures"):
                 pools.setdefault(queue.address, []).append(chain.link(thread.id))
         for workers in pools.values():
             if all(map(_waits_on_its_own_process, workers)):
                 link = workers[0]
-                queued = scene.local(link.thread, EXECUTOR_WORKER, "work_queue").items("futures")
+                queued = index.local(link.thread, EXECUTOR_WORKER, "work_queue").items("futures")
                 return Match(
                     summary=f"Every worker of a thread pool waits in {link.where} for its own process, while "
                     f"{plural(len(queued), 'queued task')} that may end the wait cannot start.",

@@ -1,7 +1,7 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import place
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import place
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
@@ -21,7 +21,7 @@ def finalizer_blocked(chain: Chain) -> Match | None:
     for link in reversed(chain.links):
         finalizer = patterns.first(link.thread.python, "__del__|weakref._exitfunc")
         if finalizer and link.wait and (link.thread.raised in (None, "KeyboardInterrupt")):
-            when = " while Python shuts down" if chain.scene.at_exit(link.thread) else ""
+            when = " while Python shuts down" if chain.index.at_exit(link.thread) else ""
             return Match(
                 summary=f"The finalizer {place(finalizer)} waits for {link.what}{when}.",
                 blame=link,

@@ -1,5 +1,5 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
@@ -18,9 +18,9 @@ from hangdiag.model import Kind
     """,
 )
 def gil_deadlock(chain: Chain) -> Match | None:
-    if chain.scene.is_text and chain.root.kind is Kind.GIL and not chain.cycle:
+    if chain.index.is_text and chain.root.kind is Kind.GIL and not chain.cycle:
         return _holder_not_shown(chain)
-    opaque = (Kind.UNKNOWN, Kind.THREAD_EXIT, *([Kind.LOCK] if chain.scene.is_text else []))
+    opaque = (Kind.UNKNOWN, Kind.THREAD_EXIT, *([Kind.LOCK] if chain.index.is_text else []))
     waiter = chain.in_cycle(Kind.GIL)
     holder = (
         chain.after(waiter) if waiter else next((link for link in reversed(chain.links) if link.thread.holds_gil), None)
@@ -28,7 +28,7 @@ def gil_deadlock(chain: Chain) -> Match | None:
     if holder is None or holder.wait is None or (waiter is None and holder.kind not in opaque):
         return None
     if waiter is None:
-        waits = chain.situation.waits
+        waits = chain.graph.waits
         wanting = [each for each in holder.process.threads if each.id in waits and waits[each.id].kind is Kind.GIL]
         # A thread that was called from native code is the likeliest one for the holder to be waiting for.
         wanting.sort(key=lambda each: each.is_daemon is not None)

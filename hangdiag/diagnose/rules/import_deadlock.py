@@ -1,6 +1,6 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
@@ -22,7 +22,7 @@ def import_deadlock(chain: Chain) -> Match | None:
     importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
     module = f"`{waiter.fact('module')}`" if waiter.fact("module") else "a module"
     if importer is None:
-        if not chain.scene.is_text:
+        if not chain.index.is_text:
             return None
         summary = f"{waiter.who} waits in {waiter.where} for an import that another thread has not finished."
         return Match(summary=summary, blame=waiter, level=Level.SYMPTOM)
@@ -41,11 +41,11 @@ def import_deadlock(chain: Chain) -> Match | None:
 
 def _beside(chain: Chain) -> Link | None:
     """A thread off the chain that needs the import in which the chain waits, such as a pool's own thread."""
-    waits = chain.situation.waits
+    waits = chain.graph.waits
     for link in chain.links:
         if patterns.has(link.thread.python, "importlib._bootstrap._load_unlocked"):
             for thread in (
-                each for process in (link.process, *chain.scene.children(link.process)) for each in process.threads
+                each for process in (link.process, *chain.index.children(link.process)) for each in process.threads
             ):
                 wait = waits.get(thread.id)
                 if wait and wait.kind is Kind.IMPORT_LOCK and wait.releasers == (link.thread.id,):

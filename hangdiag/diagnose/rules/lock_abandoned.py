@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import deaths, ended_threads, how_it_died, lock_label
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.matching.evidence import deaths, ended_threads, how_it_died, lock_label
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Basis, Kind
 
 
@@ -27,8 +27,8 @@ def lock_abandoned(chain: Chain) -> Match | None:
         return None
     label = lock_label(link)
     if str(link.fact("lock")).startswith("process-"):
-        related = [link.process, *filter(None, [chain.scene.processes.get(link.process.parent or "")])]
-        died = [how_it_died(event) for process in related for event in deaths(chain.scene, process)]
+        related = [link.process, *filter(None, [chain.index.processes.get(link.process.parent or "")])]
+        died = [how_it_died(event) for process in related for event in deaths(chain.index, process)]
         return Match(
             summary=f"{link.who} waits in {link.where} for {label}, which no living process holds"
             + (f": {died[-1]}." if died else "."),

@@ -1,9 +1,9 @@
 from itertools import islice
 
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.clues import lock_label, reentry
-from hangdiag.diagnose.naming import listed, place
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index.naming import listed, place
+from hangdiag.diagnose.matching.evidence import lock_label, reentry
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 # Where threads most often wait with no lock held.
@@ -27,7 +27,7 @@ _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.
 def lock_deadlock(chain: Chain) -> Match | None:
     waiters = [link for link in chain.cycle if link.kind in (Kind.LOCK, Kind.SEMAPHORE)]
     if not waiters:
-        return _by_elimination(chain) if chain.scene.is_text else _through_native_code(chain)
+        return _by_elimination(chain) if chain.index.is_text else _through_native_code(chain)
     if len(waiters) < len(chain.cycle):
         waiter = next(link for link in waiters if (after := chain.after(link)) and after not in waiters)
         return _holder_waits(waiter, chain.after(waiter) or waiter)
@@ -62,16 +62,16 @@ def _holder_waits(waiter: Link, holder: Link) -> Match:
 
 def _through_native_code(chain: Chain) -> Match | None:
     """The holder's own wait is opaque, but every thread that could end it is stuck too, and one wants its lock."""
-    holder, situation = chain.root, chain.situation
+    holder, graph = chain.root, chain.graph
     if holder.kind is not Kind.UNKNOWN or not holder.wait or holder.wait.timed:
         return None
     waiter = next((link for link in chain.links[-2:-1] if link.kind is Kind.LOCK), None)
     for thread in holder.process.threads if waiter is None else ():
-        wait = situation.waits.get(thread.id)
+        wait = graph.waits.get(thread.id)
         # Native code that called into Python, as a worker of the library that the holder is inside does.
         if wait and wait.kind is Kind.LOCK and wait.releasers == (holder.thread.id,) and thread.is_daemon is None:
             waiter = chain.link(thread.id)
-    if waiter is None or (waiter in chain.links and holder.thread.id in situation.able):
+    if waiter is None or (waiter in chain.links and holder.thread.id in graph.able):
         return None
     match = _holder_waits(waiter, holder)
     return Match(summary=match.summary, blame=holder, fix=match.fix, also=[waiter.thread.id])

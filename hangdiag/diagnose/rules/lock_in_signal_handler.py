@@ -1,7 +1,7 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import held_at, reentry
-from hangdiag.diagnose.naming import place
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import place
+from hangdiag.diagnose.matching.evidence import held_at, reentry
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 

@@ -1,7 +1,7 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import is_busy
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import is_busy
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
 from hangdiag.model import Kind
 

@@ -1,6 +1,6 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
@@ -26,7 +26,7 @@ def openmp_after_fork(chain: Chain) -> Match | None:
         each for each in link.process.threads if patterns.has(each.native, "gomp_thread_start") or each.python == ()
     ]
     forked = link.process.forked_without_exec or patterns.has(link.thread.python, "*.popen_fork._launch")
-    if team or not (forked or (chain.scene.is_text and len(link.process.threads) == 1)):
+    if team or not (forked or (chain.index.is_text and len(link.process.threads) == 1)):
         return None
     reason = "but its team of threads stayed in the parent" if forked else "with no team shown, as after a fork"
     return Match(

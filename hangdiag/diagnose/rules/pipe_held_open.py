@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.naming import command_of
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index.naming import command_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.common import calling_line
 from hangdiag.diagnose.waits.descriptors import pipe_holders
 from hangdiag.model import Kind
@@ -24,17 +24,17 @@ def pipe_held_open(chain: Chain) -> Match | None:
     for reader in reversed(chain.links):
         holder = chain.after(reader)
         reads = reader.kind in (Kind.PIPE_DATA, Kind.STDIN) and not reader.is_idle
-        reads = reads and not any(end.kind == "tty" for _, end in chain.scene.ends(reader.key))
+        reads = reads and not any(end.kind == "tty" for _, end in chain.index.ends(reader.key))
         if reads and (match := _left_behind(chain, reader, holder) or _never_closed(chain, reader, holder)):
             return match
     return None
 
 
 def _left_behind(chain: Chain, reader: Link, holder: Link | None) -> Match | None:
-    writers = pipe_holders(chain.scene, reader.key, "w")
-    family = {reader.process.id, *(each.id for each in chain.scene.descendants(reader.process))}
-    child = chain.scene.local(reader.thread, "subprocess.*communicate").number("pid")
-    started = chain.scene.process_near(reader.process, child)
+    writers = pipe_holders(chain.index, reader.key, "w")
+    family = {reader.process.id, *(each.id for each in chain.index.descendants(reader.process))}
+    child = chain.index.local(reader.thread, "subprocess.*communicate").number("pid")
+    started = chain.index.process_near(reader.process, child)
     child_is_gone = child is not None and (started is None or started.state == "zombie")
     strays = [each for each in writers if each.orphan and each.id not in family]
     if reader.kind is Kind.STDIN or holder is None or not (child_is_gone or (holder.process in strays)):

@@ -1,7 +1,7 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import place
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import is_busy, is_moving, loop_frame
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import place
+from hangdiag.diagnose.index.snapshot_index import is_busy, is_moving, loop_frame
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 

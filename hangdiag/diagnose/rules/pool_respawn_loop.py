@@ -1,8 +1,8 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import deaths, how_it_died
-from hangdiag.diagnose.naming import plural, where
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import plural, where
+from hangdiag.diagnose.matching.evidence import deaths, how_it_died
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.pools import POOL_WORKER
 from hangdiag.model import Kind
 
@@ -27,10 +27,10 @@ def pool_respawn_loop(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)
     if link is None or not link.fact("respawning"):
         return None
-    died = deaths(chain.scene, link.process)
-    mains = [main for child in chain.scene.children(link.process) if (main := chain.scene.main_of(child))]
+    died = deaths(chain.index, link.process)
+    mains = [main for child in chain.index.children(link.process) if (main := chain.index.main_of(child))]
     starting = next(
-        (main for main in mains if patterns.has(main.python, POOL_WORKER) and not chain.scene.is_idle(main)), None
+        (main for main in mains if patterns.has(main.python, POOL_WORKER) and not chain.index.is_idle(main)), None
     )
     evidence = [f"{plural(len(died), 'worker')} died; the last, {how_it_died(died[-1])}."] if died else []
     return Match(

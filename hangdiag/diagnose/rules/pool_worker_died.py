@@ -1,7 +1,7 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import deaths, how_it_died
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.matching.evidence import deaths, how_it_died
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.pools import POOL_WORKER
 from hangdiag.model import Kind
 
@@ -24,8 +24,8 @@ def pool_worker_died(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)
     if link is None or link is not chain.root:
         return _waiting_indirectly(chain)
-    died = deaths(chain.scene, link.process)
-    if chain.scene.is_text and not link.fact("idle"):
+    died = deaths(chain.index, link.process)
+    if chain.index.is_text and not link.fact("idle"):
         return None
     opening = f"{link.who} waits in {link.where} for a pool result that nobody is working on"
     if died:
@@ -58,11 +58,11 @@ def pool_worker_died(chain: Chain) -> Match | None:
 
 def _waiting_indirectly(chain: Chain) -> Match | None:
     """`Pool.join()`, a loop over `ready()` and libraries built on a pool wait for the lost task too."""
-    scene, root = chain.scene, chain.root
+    index, root = chain.index, chain.root
     for link in reversed(chain.links):
-        mains = [main for child in scene.children(link.process) if (main := scene.main_of(child))]
+        mains = [main for child in index.children(link.process) if (main := index.main_of(child))]
         workers = [main for main in mains if patterns.has(main.python, POOL_WORKER)]
-        died = deaths(scene, link.process) if workers else []
+        died = deaths(index, link.process) if workers else []
         in_pool = link.kind in (Kind.TIMER, Kind.REMOTE_CALL) or patterns.has(
             link.thread.python, "multiprocess*.pool.*"
         )
@@ -70,7 +70,7 @@ def _waiting_indirectly(chain: Chain) -> Match | None:
             died
             and in_pool
             and not link.is_idle
-            and all(map(scene.is_idle, workers))
+            and all(map(index.is_idle, workers))
             and (root is link or root.is_idle or root.kind is Kind.TIMER)
         ):
             return Match(

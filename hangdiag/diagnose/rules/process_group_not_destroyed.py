@@ -1,16 +1,16 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.calls import TEARDOWN_FRAMES, has_group
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in
-from hangdiag.diagnose.rank_story import Waiter, latecomer, rank_table, waiter_of
-from hangdiag.diagnose.ranks import name_ranks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.calls import TEARDOWN_FRAMES, has_group
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.late_ranks import Waiter, latecomer, rank_table, waiter_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
-def from_logs(scene: Scene) -> Match | None:
-    if not (found := messages(scene, "group-not-destroyed")):
+def from_logs(index: SnapshotIndex) -> Match | None:
+    if not (found := messages(index, "group-not-destroyed")):
         return None
     who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a rank"
     summary = f"{who} exited without destroy_process_group(). That warning alone does not show a hang: it also follows "
@@ -55,21 +55,21 @@ def process_group_not_destroyed(chain: Chain) -> Match | None:
 
 
 def _is_fork_leaving_group(link: Link) -> bool:
-    process, scene = link.process, link.scene
-    if not process.forked_without_exec or has_group(scene, process):
+    process, index = link.process, link.index
+    if not process.forked_without_exec or has_group(index, process):
         return False
     if link.thread.native:
         return patterns.has(link.thread.native, TEARDOWN_FRAMES)
-    parent = scene.processes.get(process.parent or "")
+    parent = index.processes.get(process.parent or "")
     parked = link.kind in (Kind.UNKNOWN, Kind.THREAD_EXIT) and process.finalizing and not link.thread.python
-    return bool(parked and parent and has_group(scene, parent))
+    return bool(parked and parent and has_group(index, parent))
 
 
 def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Match:
     link, job, call = waiter.link, waiter.job, waiter.call
-    explicit = bool(link.thread.python) and not chain.scene.at_exit(link.thread)
+    explicit = bool(link.thread.python) and not chain.index.at_exit(link.thread)
     when = f"in the teardown at {link.where}" if explicit else "at exit, in the process group's teardown"
-    if chain.scene.is_text and not explicit and not chain.scene.at_exit(link.thread):
+    if chain.index.is_text and not explicit and not chain.index.at_exit(link.thread):
         when = "in the process group's teardown"
     name = job.name([link.process])
     if found := latecomer(chain):

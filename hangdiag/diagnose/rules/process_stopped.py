@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import process_name
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import process_name
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 

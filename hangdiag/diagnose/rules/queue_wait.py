@@ -1,7 +1,7 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import deaths, ended_threads, how_it_died
-from hangdiag.diagnose.naming import plural
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import plural
+from hangdiag.diagnose.matching.evidence import deaths, ended_threads, how_it_died
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 _QUEUES = (Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.QUEUE_DONE)
@@ -32,7 +32,7 @@ def queue_wait(chain: Chain) -> Match | None:
         return None
     other, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
     died = (
-        [f"Earlier, {how_it_died(event)}." for event in deaths(chain.scene, link.process)[-2:]]
+        [f"Earlier, {how_it_died(event)}." for event in deaths(chain.index, link.process)[-2:]]
         if link.fact("shared")
         else []
     )

@@ -1,13 +1,13 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import listed
-from hangdiag.diagnose.rank_story import rank_exits, rank_table, waiter_of
-from hangdiag.diagnose.ranks import name_ranks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import listed
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.late_ranks import rank_exits, rank_table, waiter_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
-def from_gaps(scene: Scene) -> Match | None:
-    gap = next((each for each in scene.snapshot.gaps if each.source == "node" and each.reason == "timed-out"), None)
+def from_gaps(index: SnapshotIndex) -> Match | None:
+    gap = next((each for each in index.snapshot.gaps if each.source == "node" and each.reason == "timed-out"), None)
     if gap is None:
         return None
     return Match(summary=f"{gap.detail}, so that part of the job is the first suspect.", blame=None, fix=gap.remedy)
@@ -45,7 +45,7 @@ def rank_missing(chain: Chain) -> Match | None:
         return None
     job = waiter.job
     name = name_ranks(job.absent) if job.absent and not job.unnumbered else "a rank"
-    if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
+    if silent := [gap.detail for gap in chain.index.snapshot.gaps if gap.source == "node"]:
         return Match(
             summary=f"{waiter.waits}, and nothing was heard from {name}: {listed(silent, 2)}.",
             blame=waiter.link,

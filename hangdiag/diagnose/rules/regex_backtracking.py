@@ -1,7 +1,7 @@
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import is_busy, is_moving
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import is_busy, is_moving
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
 @rule(
@@ -27,7 +27,7 @@ def regex_backtracking(chain: Chain) -> Match | None:
     is_one_call = bool(
         thread.activity and thread.activity.same_instruction and is_busy(thread) and not is_moving(thread)
     )
-    if not ((calls_pattern and is_one_call) or (in_engine and (chain.scene.is_text or is_one_call))):
+    if not ((calls_pattern and is_one_call) or (in_engine and (chain.index.is_text or is_one_call))):
         return None
     return Match(
         summary=f"{link.who} has been in one regular expression match at {link.where} all this time.", blame=link

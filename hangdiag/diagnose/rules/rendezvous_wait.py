@@ -1,16 +1,16 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import listed
-from hangdiag.diagnose.rank_logs import messages, quoted, ranks_in
-from hangdiag.diagnose.rank_story import Waiter, latecomer, rank_exits, rank_table, waiter_of
-from hangdiag.diagnose.ranks import name_ranks
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import listed
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.matching.late_ranks import Waiter, latecomer, rank_exits, rank_table, waiter_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
-def from_logs(scene: Scene) -> Match | None:
-    if not (found := messages(scene, "rendezvous-timeout")):
-        return _from_error_frames(scene)
+def from_logs(index: SnapshotIndex) -> Match | None:
+    if not (found := messages(index, "rendezvous-timeout")):
+        return _from_error_frames(index)
     values = {name: value for message in reversed(found) for name, value in message.values.items()}
     who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a process"
     if missing := ranks_in(found, "missing"):
@@ -24,8 +24,8 @@ def from_logs(scene: Scene) -> Match | None:
     return Match(summary=f"{who} timed out waiting for {goal}{joined}.", blame=None, evidence=quoted(found))
 
 
-def _from_error_frames(scene: Scene) -> Match | None:
-    if scene.threads or not (found := messages(scene, "rendezvous-error")):
+def _from_error_frames(index: SnapshotIndex) -> Match | None:
+    if index.threads or not (found := messages(index, "rendezvous-error")):
         return None
     who = name_ranks(ranks) if (ranks := ranks_in(found)) else "a rank"
     summary = f"{who} failed while waiting for other ranks to set up the group. The text does not say if it timed out."
@@ -83,7 +83,7 @@ def _absence(chain: Chain, waiter: Waiter) -> str:
     if job.size and not waiter.meeting.absent:
         return ", so they cannot reach each other or do not use the same store"
     name = name_ranks(job.absent) if job.absent else "the other nodes"
-    if silent := [gap.detail for gap in chain.scene.snapshot.gaps if gap.source == "node"]:
+    if silent := [gap.detail for gap in chain.index.snapshot.gaps if gap.source == "node"]:
         return f", and nothing was heard from {name}: {listed(silent, 2)}"
     exits = rank_exits(job)
     return f", and no process was seen for {name}" + (f" ({listed(exits, 2)})" if exits else "")

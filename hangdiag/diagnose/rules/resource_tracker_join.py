@@ -1,9 +1,9 @@
 import re
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.chains import Chain, Link
-from hangdiag.diagnose.naming import RESOURCE_TRACKER, command_of, listed, process_name
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import RESOURCE_TRACKER, command_of, listed, process_name
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind, Process
 
 _STOPPING = "*.resource_tracker.__del__|*.resource_tracker._stop*"
@@ -63,14 +63,14 @@ def _joins_tracker(chain: Chain, link: Link) -> bool:
         return False  # The finaliser failed; it did not hang.
     if patterns.has((link.thread.python or ())[:1], _STOPPING):
         return True
-    if not chain.scene.at_exit(link.thread):
+    if not chain.index.at_exit(link.thread):
         return False
     after = chain.after(link)
     if link.kind is Kind.PROCESS_EXIT and after:
         return command_of(after.process) == RESOURCE_TRACKER
     # Native frames alone: a finaliser calls waitpid while the interpreter shuts down.
     in_finaliser = patterns.has(link.thread.native, "*wait4*|*waitpid*", "slot_tp_finalize", "*Py_Finalize*")
-    has_tracker = any(command_of(each) == RESOURCE_TRACKER for each in chain.scene.children(link.process))
+    has_tracker = any(command_of(each) == RESOURCE_TRACKER for each in chain.index.children(link.process))
     return (
         not link.thread.python
         and patterns.has(link.thread.native, "*wait4*|*waitpid*")
@@ -84,7 +84,7 @@ def _advice(chain: Chain, holder: Process) -> str:
             f"Stop and wait for {process_name(holder)} before exiting, or start it with `subprocess.Popen`, which does "
             "not pass the pipe on as `os.fork()` and `os.system()` do."
         )
-    if chain.scene.snapshot.platform == "darwin":
+    if chain.index.snapshot.platform == "darwin":
         return "Use torch 2.8 or later, which works round this on macOS."
     return (
         'Remove `set_sharing_strategy("file_system")`, which starts torch_shm_manager; a newer torch does not '

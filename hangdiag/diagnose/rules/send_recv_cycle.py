@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.rank_story import rank_table, waiter_of
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.matching.late_ranks import rank_table, waiter_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
 @rule(

@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import command_of
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import command_of
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 
@@ -22,7 +22,7 @@ def stdin_wait(chain: Chain) -> Match | None:
     link = chain.last(Kind.STDIN)
     if link is None:
         return None
-    output = chain.scene.file(link.process, 1)
+    output = chain.index.file(link.process, 1)
     captured = bool(output and output.kind == "pipe" and not output.outside)
     at = f" in {link.where}" if link.thread.python else ""
     return Match(

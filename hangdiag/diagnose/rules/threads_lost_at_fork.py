@@ -1,6 +1,6 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.clues import ended_threads, forked_from_threads
-from hangdiag.diagnose.rule import Level, Match, rule
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.matching.evidence import ended_threads, forked_from_threads
+from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
 _IN_PROCESS = (
@@ -34,7 +34,7 @@ def threads_lost_at_fork(chain: Chain) -> Match | None:
     if link.kind not in _IN_PROCESS or not link.wait or link.fact("shared") or chain.cycle:
         return None
     is_private = link.wait.could_also == (link.process.id,) or (link.kind is Kind.POOL_RESULT and link.is_abandoned)
-    others = [each for each in link.process.threads if each is not link.thread and not chain.scene.is_idle(each)]
+    others = [each for each in link.process.threads if each is not link.thread and not chain.index.is_idle(each)]
     evidence = forked_from_threads(link)
     if not evidence or not is_private or others or ended_threads(link) or link.wait.timed:
         return None

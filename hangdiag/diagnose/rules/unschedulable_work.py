@@ -1,7 +1,7 @@
-from hangdiag.diagnose.chains import Chain
-from hangdiag.diagnose.naming import listed, process_name
-from hangdiag.diagnose.rule import Level, Match, rule
-from hangdiag.diagnose.waits.remote_calls import is_homeless
+from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.index.naming import listed, process_name
+from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.waits.ray import can_never_be_placed
 
 
 @rule(
@@ -17,16 +17,16 @@ from hangdiag.diagnose.waits.remote_calls import is_homeless
     fix="Ask for less, add a node that has it, or end the actors that hold it. `ray status` lists the demands.",
 )
 def unschedulable_work(chain: Chain) -> Match | None:
-    scene = chain.scene
+    index = chain.index
     for link in chain.cycle or (chain.root,):
         for call in link.thread.remote_calls:
-            if not (is_homeless(scene, call) or (chain.cycle and call.state == "unplaced")):
+            if not (can_never_be_placed(index, call) or (chain.cycle and call.state == "unplaced")):
                 continue
             waits = f"{link.who} waits in {link.where} for `{call.name}`, which needs {call.needs}"
             if not call.fits:
                 fix = f"Ask for less than {call.needs}, or add a node that has it. An autoscaler may yet do that."
                 return Match(summary=f"{waits}, and no node has that.", blame=link, fix=fix)
-            holders = listed([process_name(scene.processes[id]) for id in call.processes if id in scene.processes], 3)
+            holders = listed([process_name(index.processes[id]) for id in call.processes if id in index.processes], 3)
             fix = f"End {holders} with `ray.kill`, reserve less for actors, or add a node."
             return Match(summary=f"{waits}, and that is held by {holders}.", blame=link, fix=fix)
     return None

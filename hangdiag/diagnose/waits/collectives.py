@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from hangdiag.diagnose.calls import GLOO_WORKER, SAME_INPUT_EVERYWHERE, Call, calls_of, exchanging_workers
-from hangdiag.diagnose.ranks import Job, job_of, name_ranks
-from hangdiag.diagnose.scene import Scene, is_busy, is_moving
+from hangdiag.diagnose.distributed.calls import GLOO_WORKER, SAME_INPUT_EVERYWHERE, Call, calls_of, exchanging_workers
+from hangdiag.diagnose.distributed.jobs import Job, job_of, name_ranks
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving
 from hangdiag.diagnose.waits.common import MAX_RELEASERS
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 from hangdiag.model.ranges import unfold_ranks
@@ -30,21 +30,21 @@ class Meeting:
     awaited: tuple[ThreadId, ...]  # One thread for each place that the late ones are in.
 
 
-def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
-    process = scene.process_of(thread)
-    call, job = calls_of(scene, process).get(thread.id), None
-    if call is None or (job := job_of(scene, process)) is None:
-        return _transport_wait(scene, process, thread)
+def rank_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
+    process = index.process_of(thread)
+    call, job = calls_of(index, process).get(thread.id), None
+    if call is None or (job := job_of(index, process)) is None:
+        return _transport_wait(index, process, thread)
     what, releasers, is_whole = _awaited(job, call, process)
     if call.stage == "device" and not releasers:
         return None
-    moving = _moving_transport(scene, process) if call.stage != "rendezvous" else ()
+    moving = _moving_transport(index, process) if call.stage != "rendezvous" else ()
     spins = call.backend == "mpi"
     gives_up = call.timeout_s is not None and call.timeout_s < LONG_TIMEOUT_S
     certain = is_whole and releasers and not moving and _has_settled(call)
     # Another Python thread of one of these ranks could make the missing call.
-    involved = (process, *(scene.process_of(scene.threads[each]) for each in releasers))
-    helpers = tuple({each.id: None for each in involved if scene.once(_has_python_threads, each)})
+    involved = (process, *(index.process_of(index.threads[each]) for each in releasers))
+    helpers = tuple({each.id: None for each in involved if index.once(_has_python_threads, each)})
     facts: dict[str, Any] = {"stage": call.stage, "spins": spins}
     return Wait(
         waiter=thread.id,
@@ -61,7 +61,7 @@ def rank_wait(scene: Scene, thread: Thread) -> Wait | None:
     )
 
 
-def _has_python_threads(scene: Scene, process: Process) -> bool:
+def _has_python_threads(index: SnapshotIndex, process: Process) -> bool:
     return any(thread.python != () and not thread.is_main for thread in process.threads)
 
 
@@ -168,21 +168,21 @@ def _places(job: Job, processes: Iterable[Process], each: int) -> tuple[ThreadId
 
 
 def _works(job: Job, thread: Thread) -> bool:
-    return is_moving(thread) and thread.id not in calls_of(job.scene, job.scene.process_of(thread))
+    return is_moving(thread) and thread.id not in calls_of(job.index, job.index.process_of(thread))
 
 
 def _memo(job: Job, key: object, compute: Any) -> Any:
-    known = job.scene.once_overall(_memos)
+    known = job.index.once_overall(_memos)
     if (job, key) not in known:
         known[job, key] = compute()
     return known[job, key]
 
 
-def _memos(scene: Scene) -> dict[object, Any]:
+def _memos(index: SnapshotIndex) -> dict[object, Any]:
     return {}
 
 
-def _moving_transport(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+def _moving_transport(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
     """A large exchange is progress, although the thread that started it stands still."""
     return tuple(
         thread.id
@@ -197,13 +197,13 @@ def is_transport(thread: Thread) -> bool:
     return not thread.python and (thread.name or "").startswith(_TRANSPORT_THREADS)
 
 
-def _transport_wait(scene: Scene, process: Process, thread: Thread) -> Wait | None:
+def _transport_wait(index: SnapshotIndex, process: Process, thread: Thread) -> Wait | None:
     """These wake all the time, but act only for a call, and that call's own wait says who could end it."""
     if not is_transport(thread) or is_busy(thread):
         return None
     parked = bool(thread.syscall and thread.syscall.address)
-    exchanging = any(thread is each for each in scene.once(exchanging_workers, process))
-    if thread.name == GLOO_WORKER and (not parked or (exchanging and not calls_of(scene, process))):
+    exchanging = any(thread is each for each in index.once(exchanging_workers, process))
+    if thread.name == GLOO_WORKER and (not parked or (exchanging and not calls_of(index, process))):
         return None
     what = "other ranks" if exchanging else "work"
     return Wait(waiter=thread.id, kind=Kind.UNKNOWN, what=what, basis=Basis.OBSERVED, could_also=(), idle=True)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from hangdiag.diagnose.naming import FORK_SERVER, RESOURCE_TRACKER, command_of
-from hangdiag.diagnose.scene import Scene, is_moving
+from hangdiag.diagnose.index.naming import FORK_SERVER, RESOURCE_TRACKER, command_of
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 
 MAX_RELEASERS = 32
@@ -57,75 +57,75 @@ def representatives(threads: Iterable[Thread]) -> tuple[ThreadId, ...]:
     return tuple(places.values())[:MAX_RELEASERS]
 
 
-def principals(scene: Scene, processes: Iterable[Process]) -> tuple[ThreadId, ...]:
+def principals(index: SnapshotIndex, processes: Iterable[Process]) -> tuple[ThreadId, ...]:
     """The threads that stand for whole processes, when the kernel names no thread."""
     found: dict[ThreadId, None] = {}
     for process in processes:
-        main = scene.main_of(process)
-        found |= dict.fromkeys([main.id] if main else scene.once(_active_threads, process))
+        main = index.main_of(process)
+        found |= dict.fromkeys([main.id] if main else index.once(_active_threads, process))
     return tuple(found)
 
 
-def _active_threads(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
-    return representatives(thread for thread in process.threads if not scene.is_idle(thread))
+def _active_threads(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
+    return representatives(thread for thread in process.threads if not index.is_idle(thread))
 
 
-def active_threads(scene: Scene, process: Process, *, but: Thread) -> tuple[ThreadId, ...]:
-    return tuple(each for each in scene.once(_active_threads, process) if each != but.id)
+def active_threads(index: SnapshotIndex, process: Process, *, but: Thread) -> tuple[ThreadId, ...]:
+    return tuple(each for each in index.once(_active_threads, process) if each != but.id)
 
 
-def _working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
-    children = scene.children(process)
-    children += [each for child in children if command_of(child) == FORK_SERVER for each in scene.children(child)]
-    mains = [scene.threads[each] for each in principals(scene, children)]
-    working = [each for each in mains if not scene.is_idle(each)]
+def _working_children(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
+    children = index.children(process)
+    children += [each for child in children if command_of(child) == FORK_SERVER for each in index.children(child)]
+    mains = [index.threads[each] for each in principals(index, children)]
+    working = [each for each in mains if not index.is_idle(each)]
     return tuple(
         each.id
         for each in sorted(working, key=lambda each: not is_moving(each))
-        if command_of(scene.process_of(each)) != RESOURCE_TRACKER
+        if command_of(index.process_of(each)) != RESOURCE_TRACKER
     )
 
 
-def working_children(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
-    return scene.once(_working_children, process)
+def working_children(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
+    return index.once(_working_children, process)
 
 
-def anyone_nearby(scene: Scene, thread: Thread) -> tuple[ThreadId, ...]:
+def anyone_nearby(index: SnapshotIndex, thread: Thread) -> tuple[ThreadId, ...]:
     """A guess by elimination: the other threads of its process that are not idle, and its children."""
-    process = scene.process_of(thread)
-    return (*active_threads(scene, process, but=thread), *working_children(scene, process)[:MAX_RELEASERS])
+    process = index.process_of(thread)
+    return (*active_threads(index, process, but=thread), *working_children(index, process)[:MAX_RELEASERS])
 
 
-def _reach_index(scene: Scene, process: Process) -> dict[tuple[int | None, str], tuple[ThreadId, ...]]:
+def _reach_index(index: SnapshotIndex, process: Process) -> dict[tuple[int | None, str], tuple[ThreadId, ...]]:
     """Threads by an object that they can reach and a method that they name. None: they may reach anything."""
-    index: dict[tuple[int | None, str], list[Thread]] = defaultdict(list)
+    by_reach: dict[tuple[int | None, str], list[Thread]] = defaultdict(list)
     for thread in process.threads:
-        if thread.touches is None and thread.python and not scene.is_idle(thread):
-            index[None, ""].append(thread)
+        if thread.touches is None and thread.python and not index.is_idle(thread):
+            by_reach[None, ""].append(thread)
         for address in thread.touches or ():
             for verb in thread.verbs:
-                index[address, verb].append(thread)
-    return {key: representatives(threads) for key, threads in index.items()}
+                by_reach[address, verb].append(thread)
+    return {key: representatives(threads) for key, threads in by_reach.items()}
 
 
 def able_to_call(
-    scene: Scene, thread: Thread, address: int | None, verbs: Collection[str]
+    index: SnapshotIndex, thread: Thread, address: int | None, verbs: Collection[str]
 ) -> tuple[tuple[ThreadId, ...], Basis]:
     """The other threads whose code could call one of these methods on the object."""
-    process = scene.process_of(thread)
+    process = index.process_of(thread)
     if not address:
-        return anyone_nearby(scene, thread), Basis.GUESSED
-    index = scene.once(_reach_index, process)
+        return anyone_nearby(index, thread), Basis.GUESSED
+    by_reach = index.once(_reach_index, process)
     likely = tuple(
-        dict.fromkeys(each for verb in verbs for each in index.get((address, verb), ()) if each != thread.id)
+        dict.fromkeys(each for verb in verbs for each in by_reach.get((address, verb), ()) if each != thread.id)
     )
-    unread = tuple(each for each in index.get((None, ""), ()) if each != thread.id)
-    if likely and not any(is_moving(scene.threads[each]) for each in unread):
+    unread = tuple(each for each in by_reach.get((None, ""), ()) if each != thread.id)
+    if likely and not any(is_moving(index.threads[each]) for each in unread):
         return likely, Basis.INFERRED
     if likely or unread:
         return (*likely, *unread), Basis.GUESSED
     caller = next((frame for frame in thread.python or () if frame.origin != "stdlib"), None)
-    if (caller is None or caller.origin != "user") and (nearby := anyone_nearby(scene, thread)):
+    if (caller is None or caller.origin != "user") and (nearby := anyone_nearby(index, thread)):
         return nearby, Basis.GUESSED  # Libraries hand objects about in ways that cannot be followed.
     alone = not any(other.python for other in process.threads if other is not thread)
     return (), Basis.OBSERVED if alone else Basis.INFERRED

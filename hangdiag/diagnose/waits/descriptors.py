@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.naming import listed, process_name
-from hangdiag.diagnose.scene import Scene, may_wake_others
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import listed, process_name
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, may_wake_others
 from hangdiag.diagnose.waits.common import active_threads, calling_line, principals, wait_of
 from hangdiag.model import Basis, Kind, OpenFile, Process, Scalar, Thread, ThreadId, Wait
 
@@ -25,13 +25,15 @@ class Far(NamedTuple):
     is_own: bool = False  # Both ends are in the waiter's process, as with a wake-up pipe.
 
 
-def descriptor_wait(scene: Scene, thread: Thread, reads: tuple[int, ...], writes: tuple[int, ...]) -> Wait | None:
-    process = scene.process_of(thread)
+def descriptor_wait(
+    index: SnapshotIndex, thread: Thread, reads: tuple[int, ...], writes: tuple[int, ...]
+) -> Wait | None:
+    process = index.process_of(thread)
     ends = [
-        far_end(scene, thread, file, writing=writing)
+        far_end(index, thread, file, writing=writing)
         for writing, fds in ((True, writes), (False, reads))
         for fd in fds
-        if (file := scene.file(process, fd))
+        if (file := index.file(process, fd))
     ]
     if all(end.kind is Kind.UNKNOWN and end.file.kind == "other" for end in ends):
         return None  # An eventfd or the like is how a library's own threads wake this one.
@@ -55,9 +57,9 @@ def descriptor_wait(scene: Scene, thread: Thread, reads: tuple[int, ...], writes
     )
 
 
-def far_end(scene: Scene, thread: Thread, file: OpenFile, *, writing: bool) -> Far:
+def far_end(index: SnapshotIndex, thread: Thread, file: OpenFile, *, writing: bool) -> Far:
     if file.kind == "socket":
-        end = _socket_end(scene, thread, file, writing)
+        end = _socket_end(index, thread, file, writing)
         # A duplex multiprocessing.Pipe is a pair of sockets, but its users know it as a pipe.
         if file.peer == file.label and patterns.has(
             (thread.python or ())[:3], "*.connection._recv|*.connection._send|*.connection.wait"
@@ -66,18 +68,18 @@ def far_end(scene: Scene, thread: Thread, file: OpenFile, *, writing: bool) -> F
             return end._replace(kind=Kind.PIPE_SPACE if writing else Kind.PIPE_DATA, what=what)
         return end
     if file.kind in ("pipe", "fifo"):
-        return _pipe_end(scene, thread, file, writing)
+        return _pipe_end(index, thread, file, writing)
     if file.kind == "tty":
-        return _terminal_end(scene, thread, file, writing)
+        return _terminal_end(index, thread, file, writing)
     return Far(Kind.UNKNOWN, f"`{file.label}`", file)
 
 
-def _terminal_end(scene: Scene, thread: Thread, terminal: OpenFile, writing: bool) -> Far:
+def _terminal_end(index: SnapshotIndex, thread: Thread, terminal: OpenFile, writing: bool) -> Far:
     """A terminal that the job made itself, as pexpect does, has a program at its far end and no person."""
-    own = scene.file(scene.process_of(thread), 0) if terminal.label == "/dev/tty" else None
-    ends = scene.ends((own or terminal).key)
+    own = index.file(index.process_of(thread), 0) if terminal.label == "/dev/tty" else None
+    ends = index.ends((own or terminal).key)
     far = list({each.id: each for each, end in ends if bool(end.peer) != bool(terminal.peer) and each.in_tree}.values())
-    releasers = tuple(each for each in principals(scene, far) if each != thread.id)
+    releasers = tuple(each for each in principals(index, far) if each != thread.id)
     scope = tuple(far) or None
     if writing:
         return Far(Kind.PIPE_SPACE, "the terminal to accept output", terminal, releasers, scope)
@@ -87,27 +89,27 @@ def _terminal_end(scene: Scene, thread: Thread, terminal: OpenFile, writing: boo
     return Far(Kind.STDIN, "input from the terminal", terminal, releasers, scope)
 
 
-def _blocked_on(scene: Scene, process: Process) -> dict[str, list[ThreadId]]:
+def _blocked_on(index: SnapshotIndex, process: Process) -> dict[str, list[ThreadId]]:
     """The threads in a system call on each pipe or socket."""
     blocked: dict[str, list[ThreadId]] = {}
     for thread in process.threads:
         for fd in (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ():
-            if file := scene.file(process, fd):
+            if file := index.file(process, fd):
                 blocked.setdefault(file.key, []).append(thread.id)
     return blocked
 
 
-def pipe_holders(scene: Scene, key: str | None, mode: str) -> list[Process]:
-    return list({holder.id: holder for holder, end in scene.ends(key) if mode in end.mode}.values())
+def pipe_holders(index: SnapshotIndex, key: str | None, mode: str) -> list[Process]:
+    return list({holder.id: holder for holder, end in index.ends(key) if mode in end.mode}.values())
 
 
-def _pipe_end(scene: Scene, thread: Thread, pipe: OpenFile, writing: bool) -> Far:
-    process = scene.process_of(thread)
-    holders = pipe_holders(scene, pipe.key, "r" if writing else "w")
+def _pipe_end(index: SnapshotIndex, thread: Thread, pipe: OpenFile, writing: bool) -> Far:
+    process = index.process_of(thread)
+    holders = pipe_holders(index, pipe.key, "r" if writing else "w")
     others = [holder for holder in holders if holder is not process]
     visible = [holder for holder in others if holder.in_tree or (holder.threads and not writing and pipe.fd)]
     if not writing and pipe.fd == 0 and (pipe.outside or not visible or "input(" in calling_line(thread)):
-        feeders = () if pipe.outside else principals(scene, visible)
+        feeders = () if pipe.outside else principals(index, visible)
         in_sight = bool(feeders) and len(visible) == len(others)
         return Far(Kind.STDIN, "input on stdin", pipe, feeders, tuple(holders) if in_sight else None)
     noun = (
@@ -123,19 +125,19 @@ def _pipe_end(scene: Scene, thread: Thread, pipe: OpenFile, writing: bool) -> Fa
     in_sight = bool(holders) and not pipe.outside and pipe.kind == "pipe" and all(each.in_tree for each in holders)
     processes = tuple(holders) if in_sight else None
     if holders and not others and not pipe.outside:
-        own = tuple(each for each in active_threads(scene, process, but=thread) if not _only_ticks(scene.threads[each]))
+        own = tuple(each for each in active_threads(index, process, but=thread) if not _only_ticks(index.threads[each]))
         return Far(
             kind, what, pipe, own or (thread.id,), processes, Basis.GUESSED if own else Basis.OBSERVED, is_own=True
         )
-    releasers = tuple(each for each in principals(scene, visible) if each != thread.id)
+    releasers = tuple(each for each in principals(index, visible) if each != thread.id)
     return Far(kind, what, pipe, () if pipe.outside else releasers, processes)
 
 
-def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -> Far:
-    process = scene.process_of(thread)
+def _socket_end(index: SnapshotIndex, thread: Thread, socket: OpenFile, writing: bool) -> Far:
+    process = index.process_of(thread)
     if socket.state == "listening":
         return Far(Kind.ACCEPT, f"a client on {socket.label}", socket)
-    peers = list({peer.id: peer for peer, _ in scene.ends(socket.peer_key)}.values())
+    peers = list({peer.id: peer for peer, _ in index.ends(socket.peer_key)}.values())
     address = socket.peer or "a socket's far end"
     if socket.state == "connecting":
         what = f"a connection to {address}"
@@ -149,18 +151,18 @@ def _socket_end(scene: Scene, thread: Thread, socket: OpenFile, writing: bool) -
     direct = [
         each
         for peer in inside
-        for each in scene.once(_blocked_on, peer).get(socket.peer_key or "", ())
+        for each in index.once(_blocked_on, peer).get(socket.peer_key or "", ())
         if each != thread.id
     ]
     if direct or not inside:
         return Far(Kind.SOCKET, what, socket, tuple(direct), processes, is_own=is_own)
     # A copy of the far end that was left open here does not make this process the peer.
     inside = [peer for peer in inside if peer is not process] or inside
-    working = [each for peer in inside for each in active_threads(scene, peer, but=thread)]
-    working = [each for each in working if not _only_ticks(scene.threads[each])]
-    handlers = [each for each in working if patterns.has(scene.threads[each].python, _HANDLERS)]
+    working = [each for peer in inside for each in active_threads(index, peer, but=thread)]
+    working = [each for each in working if not _only_ticks(index.threads[each])]
+    handlers = [each for each in working if patterns.has(index.threads[each].python, _HANDLERS)]
     if not working:
-        return Far(Kind.SOCKET, what, socket, principals(scene, inside), processes, is_own=is_own)
+        return Far(Kind.SOCKET, what, socket, principals(index, inside), processes, is_own=is_own)
     basis = Basis.INFERRED if handlers or (len(working) == 1 and others) else Basis.GUESSED
     return Far(Kind.SOCKET, what, socket, tuple(handlers or working), processes, basis, is_own)
 
@@ -170,14 +172,14 @@ def _only_ticks(thread: Thread) -> bool:
     return asleep and bool(thread.is_daemon) and not may_wake_others(thread)
 
 
-def blind_pipe_wait(scene: Scene, thread: Thread, *, writing: bool) -> Wait | None:
+def blind_pipe_wait(index: SnapshotIndex, thread: Thread, *, writing: bool) -> Wait | None:
     """The thread waits on a pipe, but we may not see which. Take those that lead to another process of the tree."""
-    process = scene.process_of(thread)
+    process = index.process_of(thread)
     pipes = [file for file in process.files or () if file.kind == "pipe" and file.mode == ("w" if writing else "r")]
     full = [pipe for pipe in pipes if pipe.queued and pipe.capacity and pipe.queued > pipe.capacity - 8192]
-    linked = [pipe for pipe in pipes if far_end(scene, thread, pipe, writing=writing).releasers]
+    linked = [pipe for pipe in pipes if far_end(index, thread, pipe, writing=writing).releasers]
     fds = tuple(pipe.fd for pipe in (full if writing and full else linked or pipes))
-    wait = descriptor_wait(scene, thread, () if writing else fds, fds if writing else ())
+    wait = descriptor_wait(index, thread, () if writing else fds, fds if writing else ())
     if wait is None or (writing and len(full) == 1):
         return wait
     return replace(wait, basis=Basis.INFERRED if linked or len(fds) == 1 else Basis.GUESSED, could_also=None)

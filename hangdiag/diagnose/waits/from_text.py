@@ -4,10 +4,10 @@ import re
 
 from msgspec.structs import replace
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.naming import who
-from hangdiag.diagnose.scene import Scene, is_shown
-from hangdiag.diagnose.text_facts import STARTED_BY_PYTHON, lock_site
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import who
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_shown
+from hangdiag.diagnose.index.text_facts import STARTED_BY_PYTHON, lock_site
 from hangdiag.diagnose.waits.common import named, representatives, wait_of
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
 from hangdiag.model import Basis, Kind, Process, Scalar, Thread, Wait
@@ -18,18 +18,18 @@ _RECEIVES = re.compile(r"\.recv(?:from|_into|msg)?\([^)]")
 _WRITES = re.compile(r"print\(|[\w.]{0,80}std(?:out|err|in)(?:\.buffer)?\.(?:write|flush)\(")
 
 
-def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
+def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
     """A dump lists all of a process's threads, so elimination says more there than a guess does."""
-    process = scene.process_of(thread)
-    if scene.has_failed(thread):
+    process = index.process_of(thread)
+    if index.has_failed(thread):
         return wait_of(thread, Kind.UNKNOWN, "nothing", Basis.INFERRED)
     joins_with_gil = thread.holds_gil and patterns.has((thread.native or ())[:6], "*pthread_*join*|std::thread::join")
-    if joins_with_gil and (join := _join(scene, thread, scene.once(_gil_waiters, process))):
+    if joins_with_gil and (join := _join(index, thread, index.once(_gil_waiters, process))):
         return join
     if wait.kind in _VAGUE and wait.key is None and (site := lock_site(thread)):
         facts: dict[str, Scalar] = {"label": site[1] or None, "lock": _lock_kind(thread)}
         wait = replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
-        return _with_log_handler(scene, thread, wait, site[0])
+        return _with_log_handler(index, thread, wait, site[0])
     line = (thread.python[0].source or "") if thread.python and wait.kind is Kind.UNKNOWN else ""
     if _RECEIVES.search(line):
         return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
@@ -39,13 +39,13 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
     if wait.basis is not Basis.GUESSED:
         return wait
     if wait.kind is Kind.THREAD_EXIT:
-        return _join(scene, thread, scene.once(_workers, process)) or wait
+        return _join(index, thread, index.once(_workers, process)) or wait
     if wait.kind is Kind.UNKNOWN and patterns.has((thread.python or ())[:1], _BACKWARD):
-        engine = tuple(each for each in scene.once(_called_from_native_code, process) if each != thread.id)
+        engine = tuple(each for each in index.once(_called_from_native_code, process) if each != thread.id)
         basis = Basis.INFERRED if engine else Basis.GUESSED
         return replace(wait, what="its backward pass to finish", releasers=engine or wait.releasers, basis=basis)
     if wait.kind is Kind.FUTURE:
-        size, busy, starved = scene.once(_executor, process)
+        size, busy, starved = index.once(_executor, process)
         is_worker = patterns.has(thread.python, EXECUTOR_WORKER)
         if starved or (busy and not is_worker):
             facts = {"queued": starved and is_worker, "pool_size": size}
@@ -53,24 +53,24 @@ def refined(scene: Scene, thread: Thread, wait: Wait) -> Wait:
     return wait
 
 
-def _with_log_handler(scene: Scene, thread: Thread, wait: Wait, asking: int) -> Wait:
+def _with_log_handler(index: SnapshotIndex, thread: Thread, wait: Wait, asking: int) -> Wait:
     """A handler's lock is held while it emits, so the one other thread that is doing so most likely has it."""
     if not patterns.has((thread.python or ())[asking : asking + 1], "logging.handle"):
         return wait
-    holders = tuple(each for each in scene.once(_emitting, scene.process_of(thread)) if each != thread.id)
+    holders = tuple(each for each in index.once(_emitting, index.process_of(thread)) if each != thread.id)
     wait = replace(wait, what="a log handler's lock")
     return replace(wait, releasers=holders, basis=Basis.INFERRED) if len(holders) == 1 else wait
 
 
-def _emitting(scene: Scene, process: Process) -> tuple[str, ...]:
+def _emitting(index: SnapshotIndex, process: Process) -> tuple[str, ...]:
     return tuple(each.id for each in process.threads if patterns.has(each.python, "emit", "logging.handle"))[:3]
 
 
-def _join(scene: Scene, thread: Thread, candidates: tuple[str, ...]) -> Wait | None:
+def _join(index: SnapshotIndex, thread: Thread, candidates: tuple[str, ...]) -> Wait | None:
     joined = tuple(each for each in candidates if each != thread.id)
     if len(joined) != 1:
         return None
-    what, facts = f"{who(scene, scene.threads[joined[0]])} to end", {"at_exit": scene.at_exit(thread)}
+    what, facts = f"{who(index, index.threads[joined[0]])} to end", {"at_exit": index.at_exit(thread)}
     return wait_of(thread, Kind.THREAD_EXIT, what, Basis.INFERRED, releasers=joined, facts=facts)
 
 
@@ -78,31 +78,31 @@ def _lock_kind(thread: Thread) -> str:
     return "process-lock" if patterns.has((thread.python or ())[:2], "multiprocess*") else "lock"
 
 
-def _workers(scene: Scene, process: Process) -> tuple[str, ...]:
+def _workers(index: SnapshotIndex, process: Process) -> tuple[str, ...]:
     """The threads that another may be joining, one for each place."""
-    others = (each for each in process.threads if not each.is_main and not each.task and not scene.is_idle(each))
+    others = (each for each in process.threads if not each.is_main and not each.task and not index.is_idle(each))
     return representatives(each for each in others if is_shown(each))
 
 
-def _gil_waiters(scene: Scene, process: Process) -> tuple[str, ...]:
+def _gil_waiters(index: SnapshotIndex, process: Process) -> tuple[str, ...]:
     """Native threads that call into Python. Python's own threads would have been joined without the GIL."""
     waiters = (each for each in process.threads if each.wants_gil and not each.is_main)
     return representatives(each for each in waiters if not patterns.has(each.native, STARTED_BY_PYTHON))
 
 
-def _called_from_native_code(scene: Scene, process: Process) -> tuple[str, ...]:
+def _called_from_native_code(index: SnapshotIndex, process: Process) -> tuple[str, ...]:
     """Threads with Python frames that Python did not start, as the autograd engine's are."""
     nameless = (each for each in process.threads if each.python and each.is_main is None)
     return representatives(each for each in nameless if not each.name or each.name.startswith(("Dummy", "pt_autograd")))
 
 
-def _executor(scene: Scene, process: Process) -> tuple[int, tuple[str, ...], bool]:
+def _executor(index: SnapshotIndex, process: Process) -> tuple[int, tuple[str, ...], bool]:
     """How many executor threads there are, the busy ones, and whether all wait for futures, and so for each other."""
     pool = [thread for thread in process.threads if patterns.has(thread.python, EXECUTOR_WORKER)]
-    busy = representatives(thread for thread in pool if not scene.is_idle(thread))
-    return len(pool), busy, bool(pool) and all(_awaits_future(scene, thread) for thread in pool)
+    busy = representatives(thread for thread in pool if not index.is_idle(thread))
+    return len(pool), busy, bool(pool) and all(_awaits_future(index, thread) for thread in pool)
 
 
-def _awaits_future(scene: Scene, thread: Thread) -> bool:
-    entry = scene.entry(thread)
+def _awaits_future(index: SnapshotIndex, thread: Thread) -> bool:
+    entry = index.entry(thread)
     return bool(entry and entry.kind is Kind.FUTURE)

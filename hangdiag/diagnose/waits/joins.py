@@ -1,49 +1,49 @@
 """Waits for a thread or a process to end."""
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.naming import listed, process_name, who
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import listed, process_name, who
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits.common import active_threads, principals, representatives, wait_of, working_children
 from hangdiag.model import Basis, Kind, Process, Thread, Wait
 
 
-def thread_join(scene: Scene, thread: Thread) -> Wait:
-    process, call = scene.process_of(thread), thread.syscall
+def thread_join(index: SnapshotIndex, thread: Thread) -> Wait:
+    process, call = index.process_of(thread), thread.syscall
     if call and call.name == "join":
-        joined = list(filter(None, [scene.by_tid(process, call.pid)]))
+        joined = list(filter(None, [index.by_tid(process, call.pid)]))
     elif patterns.has((thread.python or ())[:2], "threading.join"):
-        joined = list(filter(None, [scene.by_ident(process, scene.local(thread, "threading.join").value("_ident"))]))
+        joined = list(filter(None, [index.by_ident(process, index.local(thread, "threading.join").value("_ident"))]))
     else:
         joined = [other for other in process.threads if other.is_daemon is False and other is not thread]
-    facts = {"at_exit": scene.at_exit(thread)}
+    facts = {"at_exit": index.at_exit(thread)}
     if not joined:
-        others = active_threads(scene, process, but=thread) or None
+        others = active_threads(index, process, but=thread) or None
         return wait_of(thread, Kind.THREAD_EXIT, "a thread to end", Basis.GUESSED, releasers=others, facts=facts)
     releasers = representatives(joined)
-    what = f"{listed([who(scene, scene.threads[each]) for each in releasers], 3)} to end"
+    what = f"{listed([who(index, index.threads[each]) for each in releasers], 3)} to end"
     return wait_of(
         thread, Kind.THREAD_EXIT, what, Basis.OBSERVED, releasers=releasers, needs="all", could_also=(), facts=facts
     )
 
 
-def process_wait(scene: Scene, thread: Thread) -> Wait:
-    process, call = scene.process_of(thread), thread.syscall
+def process_wait(index: SnapshotIndex, thread: Thread) -> Wait:
+    process, call = index.process_of(thread), thread.syscall
     pid = call.pid if call and call.name == "wait" else None
-    pid = pid or scene.local(thread, "subprocess.*wait|*.popen_fork.*|*.popen_forkserver.*").number("pid")
-    if child := scene.process_near(process, pid):
-        return exit_wait(scene, thread, [child], Basis.OBSERVED)
-    working = [scene.process_of(scene.threads[each]) for each in working_children(scene, process)]
+    pid = pid or index.local(thread, "subprocess.*wait|*.popen_fork.*|*.popen_forkserver.*").number("pid")
+    if child := index.process_near(process, pid):
+        return exit_wait(index, thread, [child], Basis.OBSERVED)
+    working = [index.process_of(index.threads[each]) for each in working_children(index, process)]
     by_kernel = bool(call and call.name == "wait" and not thread.kernel)
-    children = scene.children(process) if by_kernel else working or scene.children(process)
+    children = index.children(process) if by_kernel else working or index.children(process)
     if pid or not children:
         what = f"the exit of pid {pid}" if pid else "the exit of a child process"
         return wait_of(thread, Kind.PROCESS_EXIT, what, Basis.INFERRED)
-    return exit_wait(scene, thread, children, Basis.OBSERVED if by_kernel else Basis.INFERRED)
+    return exit_wait(index, thread, children, Basis.OBSERVED if by_kernel else Basis.INFERRED)
 
 
-def exit_wait(scene: Scene, thread: Thread, children: list[Process], basis: Basis) -> Wait:
+def exit_wait(index: SnapshotIndex, thread: Thread, children: list[Process], basis: Basis) -> Wait:
     what = f"the exit of {process_name(children[0]) if len(children) == 1 else f'its {len(children)} children'}"
-    releasers = principals(scene, children)
+    releasers = principals(index, children)
     known = all(child.threads for child in children)
     return wait_of(
         thread, Kind.PROCESS_EXIT, what, basis, releasers=releasers or None, could_also=() if known else None

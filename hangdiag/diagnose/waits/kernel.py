@@ -1,79 +1,79 @@
 """Waits that only the system call or the scheduler's state shows."""
 
-from hangdiag.diagnose.naming import duration
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.index.naming import duration
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits import descriptors, file_locks, joins, locks
 from hangdiag.diagnose.waits.common import anyone_nearby, principals, representatives, wait_of
 from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
 
 
-def stopped_wait(scene: Scene, thread: Thread) -> Wait:
-    traced = scene.process_of(thread).state == "traced"
+def stopped_wait(index: SnapshotIndex, thread: Thread) -> Wait:
+    traced = index.process_of(thread).state == "traced"
     what = "its debugger to let it go on" if traced else "SIGCONT"
     return Wait(waiter=thread.id, kind=Kind.STOPPED, what=what, basis=Basis.OBSERVED, facts={"traced": traced})
 
 
-def disk_wait(scene: Scene, thread: Thread) -> Wait:
-    process, call = scene.process_of(thread), thread.syscall
+def disk_wait(index: SnapshotIndex, thread: Thread) -> Wait:
+    process, call = index.process_of(thread), thread.syscall
     if (call and call.name == "fork") or any("vfork" in name or "kernel_clone" in name for name in thread.kernel):
-        starting = principals(scene, [child for child in scene.children(process) if child.forked_without_exec])
+        starting = principals(index, [child for child in index.children(process) if child.forked_without_exec])
         what = "its new child to start the program"
         return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, releasers=starting or None, facts={"vfork": True})
-    file = next(filter(None, (scene.file(process, fd) for fd in (*call.fds, *call.write_fds))), None) if call else None
+    file = next(filter(None, (index.file(process, fd) for fd in (*call.fds, *call.write_fds))), None) if call else None
     path = file.label if file else call and call.path
     what = f"the kernel to finish I/O on `{path}`" if path else "the kernel, uninterruptibly"
     return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, facts={"path": path})
 
 
-def syscall_wait(scene: Scene, thread: Thread) -> Wait | None:
+def syscall_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     call = thread.syscall
     if call is None:
         return None
     match call.name:
         case "wait":
-            return joins.process_wait(scene, thread)
+            return joins.process_wait(index, thread)
         case "join":
-            return joins.thread_join(scene, thread)
+            return joins.thread_join(index, thread)
         case "flock":
-            return file_locks.file_lock_wait(scene, thread)
+            return file_locks.file_lock_wait(index, thread)
         case "futex":
-            return locks.mutex_wait(scene, thread)
+            return locks.mutex_wait(index, thread)
         case "sleep":
-            return sleep_wait(scene, thread)
+            return sleep_wait(index, thread)
         case "open" if any("partner" in name or "fifo" in name for name in thread.kernel):
             what = f"another process to open FIFO `{call.path}`" if call.path else "another process to open a FIFO"
             return wait_of(thread, Kind.FIFO_OPEN, what, Basis.OBSERVED, facts={"path": call.path})
         case "read" | "write" if not call.fds and not call.write_fds:
-            return descriptors.blind_pipe_wait(scene, thread, writing=call.name == "write")
-    return descriptors.descriptor_wait(scene, thread, call.fds, call.write_fds)
+            return descriptors.blind_pipe_wait(index, thread, writing=call.name == "write")
+    return descriptors.descriptor_wait(index, thread, call.fds, call.write_fds)
 
 
-def sleep_wait(scene: Scene, thread: Thread) -> Wait:
+def sleep_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     """A sleep needs nobody. But in a loop it is a wait for something that others may bring about."""
-    if file_locks.polls_for_lock(scene, thread):
-        return file_locks.file_lock_wait(scene, thread)
+    if file_locks.polls_for_lock(index, thread):
+        return file_locks.file_lock_wait(index, thread)
     left_s = thread.syscall and thread.syscall.remaining_s
     what = (
         f"a sleep with {duration(left_s)} left" if left_s and left_s > 2 else "a short sleep" if left_s else "a sleep"
     )
-    return wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=anyone_nearby(scene, thread) or None, timed=True)
+    return wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=anyone_nearby(index, thread) or None, timed=True)
 
 
-def unknown_wait(scene: Scene, thread: Thread, what: str | None = None) -> Wait:
-    process, call = scene.process_of(thread), thread.syscall
+def unknown_wait(index: SnapshotIndex, thread: Thread, what: str | None = None) -> Wait:
+    process, call = index.process_of(thread), thread.syscall
     # Only a thread of the same process can wake a private futex.
     private = bool(call and call.name == "futex" and call.address and not call.shared)
     if what is None:
         what = "a lock or condition in native code" if call and call.name == "futex" else "something"
         what = "an event inside a native library" if call and call.name in ("poll", "epoll", "read") else what
         what = "a signal" if call and call.name == "signal" else what
-    others = anyone_nearby(scene, thread)
+    others = anyone_nearby(index, thread)
     if thread.python:  # The work may have been handed to one of a library's own threads.
-        others += scene.once(_native_threads, process)
+        others += index.once(_native_threads, process)
     scope = (process.id,) if private else None
     return wait_of(thread, Kind.UNKNOWN, what, Basis.GUESSED, releasers=others or None, could_also=scope)
 
 
-def _native_threads(scene: Scene, process: Process) -> tuple[ThreadId, ...]:
+def _native_threads(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
     native = [thread for thread in process.threads if thread.python == () and not thread.task and not thread.is_main]
     return representatives(thread for thread in native if thread.activity and thread.activity.change)

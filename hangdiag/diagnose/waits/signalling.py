@@ -1,7 +1,7 @@
 """Waits on queues, events, conditions and barriers: things that have no holder."""
 
-from hangdiag.diagnose import patterns
-from hangdiag.diagnose.scene import Object, Scene
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import Object, SnapshotIndex
 from hangdiag.diagnose.waits.common import (
     able_to_call,
     anyone_nearby,
@@ -26,9 +26,9 @@ _KINDS = {
 SIGNALLED_KINDS = frozenset(_KINDS)
 
 
-def signalled_wait(scene: Scene, thread: Thread, kind: Kind) -> Wait:
+def signalled_wait(index: SnapshotIndex, thread: Thread, kind: Kind) -> Wait:
     wording, noun, methods, verbs, owner = _KINDS[kind]
-    process, frames = scene.process_of(thread), thread.python or ()
+    process, frames = index.process_of(thread), thread.python or ()
     # Event.wait calls Condition.wait, so the event is the `self` of the second frame.
     frame = patterns.first(frames[1:] if kind is Kind.EVENT and not thread.task else frames, owner)
     subject = Object(process, *frame.refs.get("self", ())[:1]) if frame else Object(process)
@@ -46,13 +46,13 @@ def signalled_wait(scene: Scene, thread: Thread, kind: Kind) -> Wait:
     if any((each.module or "").startswith("multiprocess") for each in frames[:2]) or (
         frame and (frame.module or "").startswith("multiprocess")
     ):
-        key, releasers, scope = _across_processes(scene, thread, subject)
+        key, releasers, scope = _across_processes(index, thread, subject)
         basis = Basis.INFERRED if key else Basis.GUESSED
         facts["shared"] = True
     else:
-        releasers, basis = able_to_call(scene, thread, subject.address, verbs)
+        releasers, basis = able_to_call(index, thread, subject.address, verbs)
         releasers = tuple(
-            each for each in releasers if not _waits_likewise(scene, scene.threads[each], thread, subject)
+            each for each in releasers if not _waits_likewise(index, index.threads[each], thread, subject)
         )
         scope = (process.id,) if subject else None
     known = {name: value for name, value in facts.items() if value is not None}
@@ -60,49 +60,49 @@ def signalled_wait(scene: Scene, thread: Thread, kind: Kind) -> Wait:
     return wait_of(thread, kind, what, basis, key=key, releasers=found, could_also=scope, facts=known)
 
 
-def _waits_likewise(scene: Scene, other: Thread, thread: Thread, subject: Object) -> bool:
+def _waits_likewise(index: SnapshotIndex, other: Thread, thread: Thread, subject: Object) -> bool:
     """A thread in the same wait on the same object cannot be the one to end it."""
     frames = (other.python or ())[:3]
     same_object = bool(subject) and any(subject.address in frame.refs.get("self", ()) for frame in frames)
-    return same_object and scene.entry(other) is scene.entry(thread)
+    return same_object and index.entry(other) is index.entry(thread)
 
 
 def _across_processes(
-    scene: Scene, thread: Thread, subject: Object
+    index: SnapshotIndex, thread: Thread, subject: Object
 ) -> tuple[str | None, tuple[ThreadId, ...], tuple[str, ...] | None]:
     """A multiprocessing queue is a pipe, so its users are the processes that have that open."""
-    process = scene.process_of(thread)
-    pipe = scene.file(process, subject.get("_reader").value("_handle"))
+    process = index.process_of(thread)
+    pipe = index.file(process, subject.get("_reader").value("_handle"))
     if pipe is None:
-        parent = [each for each in [scene.processes.get(process.parent or "")] if each and each.python_version]
-        return None, (*anyone_nearby(scene, thread), *principals(scene, parent)), None
-    users = {user.id: user for user, _ in scene.ends(pipe.key)}
-    mains = [scene.threads[each] for each in principals(scene, users.values()) if each != thread.id]
-    releasers = representatives(each for each in mains if scene.entry(each) is not scene.entry(thread))
-    own = tuple(each for each in anyone_nearby(scene, thread) if "put" in scene.threads[each].verbs)
+        parent = [each for each in [index.processes.get(process.parent or "")] if each and each.python_version]
+        return None, (*anyone_nearby(index, thread), *principals(index, parent)), None
+    users = {user.id: user for user, _ in index.ends(pipe.key)}
+    mains = [index.threads[each] for each in principals(index, users.values()) if each != thread.id]
+    releasers = representatives(each for each in mains if index.entry(each) is not index.entry(thread))
+    own = tuple(each for each in anyone_nearby(index, thread) if "put" in index.threads[each].verbs)
     return pipe.key, tuple(dict.fromkeys((*releasers, *own))), tuple(users)
 
 
-def connection_wait(scene: Scene, thread: Thread) -> Wait:
+def connection_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     """Whoever is using a connection will give it back. A connection that was dropped unreturned has no user."""
-    process, pool = scene.process_of(thread), scene.local(thread, "urllib3.connectionpool._get_conn")
-    entry, frames = scene.entry(thread), thread.python or ()
+    process, pool = index.process_of(thread), index.local(thread, "urllib3.connectionpool._get_conn")
+    entry, frames = index.entry(thread), thread.python or ()
     at = patterns.find(frames, *entry.frames) if entry else None
     library = "" if at is None else (frames[at].module or "").split(".")[0]
     target = f" to {pool.value('host')}:{pool.value('port')}" if pool.value("host") else ""
-    size = pool.get("pool").value("maxsize") or scene.local(thread, "queue.get").value("maxsize")
+    size = pool.get("pool").value("maxsize") or index.local(thread, "queue.get").value("maxsize")
     own = {frame.function for frame in thread.python or () if frame.origin == "user"}
     own.discard("<module>")
     others = [each for each in process.threads if each is not thread and each.python]
-    waiters = [each for each in others if scene.entry(each) is scene.entry(thread)]
+    waiters = [each for each in others if index.entry(each) is index.entry(thread)]
     users = [each for each in others if each not in waiters and _may_use_a_connection(each, library, own)]
     return wait_of(
         thread,
         Kind.CONNECTION,
         f"a free connection{target} from {f'the {library}' if library else 'its'} pool",
-        Basis.GUESSED if scene.is_text else Basis.INFERRED,
+        Basis.GUESSED if index.is_text else Basis.INFERRED,
         key=f"{process.id}/{pool.address:x}/{library}",
-        releasers=representatives(users) or (None if scene.is_text else ()),
+        releasers=representatives(users) or (None if index.is_text else ()),
         could_also=(process.id,),
         facts={"library": library, "size": size, "waiters": len(waiters) + 1},
     )

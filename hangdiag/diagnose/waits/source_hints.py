@@ -2,7 +2,7 @@
 
 import re
 
-from hangdiag.diagnose.scene import Scene
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits import file_locks, joins, kernel
 from hangdiag.diagnose.waits.common import anyone_nearby, named, receiver, wait_of
 from hangdiag.model import Basis, Kind, Thread, Wait
@@ -10,24 +10,24 @@ from hangdiag.model import Basis, Kind, Thread, Wait
 _DEVICE_CALL = re.compile(r"(?:cuda|mps|xpu|stream|event)\w*(?:\(\))?\.synchronize\(|_(?:cuda|mps)_\w*[sS]ynchronize\(")
 
 
-def source_wait(scene: Scene, thread: Thread) -> Wait | None:
+def source_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     line = (thread.python[0].source or "") if thread.python else ""
     if _DEVICE_CALL.search(line):
         return wait_of(thread, Kind.DEVICE, "the GPU to finish its queued work", Basis.INFERRED)
     if thread.syscall and thread.syscall.address:
         return None  # A Python lock would have been recognised by its address.
     if re.search(r"\bsleep\(", line):
-        return kernel.sleep_wait(scene, thread)
+        return kernel.sleep_wait(index, thread)
     if re.search(r"\b(?:flock|lockf)\(", line):
-        return file_locks.file_lock_wait(scene, thread)
+        return file_locks.file_lock_wait(index, thread)
     if re.search(r"\bos\.(?:wait\w*|system)\(", line):
-        return joins.process_wait(scene, thread)
+        return joins.process_wait(index, thread)
     if re.search(r"\b(?:input|getpass|stdin\.read\w*)\(", line):
         return wait_of(thread, Kind.STDIN, "input on stdin", Basis.INFERRED)
     if re.search(r"sock\w*\.(?:recv\w*|connect|sendall)\(", line):
         return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
     entered = re.fullmatch(r"with ([\w.\[\]'\"]*(?:lock|mutex)[\w\]'\"]*):", line, re.IGNORECASE)
     if label := entered[1] if entered else ".acquire(" in line and receiver(thread, "acquire"):
-        others = anyone_nearby(scene, thread) or None
+        others = anyone_nearby(index, thread) or None
         return wait_of(thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts={"label": label})
     return None

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from hangdiag.model import Gap, ProcessId, Trigger
-from hangdiag.watch.nodes.board import Board
+from hangdiag.watch.nodes.mailbox import Mailbox
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.03, 0.5
 _LEADER_PATIENCE_S = 90.0
@@ -31,48 +31,52 @@ class Question(msgspec.Struct, frozen=True, kw_only=True):
 class Round:
     """The leader's side."""
 
-    def __init__(self, board: Board) -> None:
-        self._board, self._step, self.leader = board, 0, board.name
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox, self._step, self.leader = mailbox, 0, mailbox.name
         self._present: set[str] | None = None  # Those that answered everything so far.
 
     def ask(self, question: Question) -> None:
         self._step += 1
-        self._board.ask(self._step, msgspec.json.encode(question))
+        self._mailbox.ask(self._step, msgspec.json.encode(question))
 
     def close(self, closing: Question) -> None:
         self.ask(closing)
-        self._board.drop_answers()
+        self._mailbox.drop_answers()
 
     def share(self, snapshot: bytes) -> None:
         """The leader's own answer, for `analyze` in case it does not live to merge them."""
-        self._board.answer(self._step, snapshot, is_snapshot=True)
+        self._mailbox.answer(self._step, snapshot, is_snapshot=True)
 
     def answers(self, patience_s: float) -> Iterator[tuple[str, bytes]]:
         """Until all have answered, or none has for this long."""
-        board, heard = self._board, {self._board.name}
+        mailbox, heard = self._mailbox, {self._mailbox.name}
         heard_at = called_at = time.monotonic()
         expected, left = self._roll()
         for _ in _pauses():
-            for name, path in board.answers(self._step).items():
+            for name, path in mailbox.answers(self._step).items():
                 if name not in heard:
                     heard.add(name)
                     yield name, path.read_bytes()
                     heard_at = time.monotonic()
             if time.monotonic() - called_at > _ROLL_CALL_S:
                 called_at, (expected, left) = time.monotonic(), self._roll()
-            if expected <= heard or len(heard | left) >= board.seat.size or time.monotonic() - heard_at > patience_s:
+            if (
+                expected <= heard
+                or len(heard | left) >= mailbox.membership.size
+                or time.monotonic() - heard_at > patience_s
+            ):
                 break
         self._present = heard
 
     def _roll(self) -> tuple[set[str], set[str]]:
-        members = self._board.members()
+        members = self._mailbox.members()
         left = {name for name, member in members.items() if member.status is not None}
         return (members.keys() if self._present is None else self._present) - left, left
 
     def gaps(self, seen: set[str]) -> list[Gap]:
         """One for each kind of member that is not among those seen."""
-        unseen = {name: each for name, each in self._board.members().items() if name not in seen}
-        lacking = self._board.seat.size - len(seen)
+        unseen = {name: each for name, each in self._mailbox.members().items() if name not in seen}
+        lacking = self._mailbox.membership.size - len(seen)
         left = [each for each in unseen.values() if each.status is not None][:lacking]
         silent = [each.host for each in unseen.values() if each.status is None][: lacking - len(left)]
         gaps = []
@@ -85,7 +89,7 @@ class Round:
             detail = f"the command on {_hosts([each.host for each in left if each.status == status])} exited"
             gaps.append(Gap(source="node", reason="exited", detail=f"{detail} with status {status}"))
         if (never := lacking - len(left) - len(silent)) > 0:
-            detail = f"{never} of the job's {self._board.seat.size} hangdiags never wrote to the report folder"
+            detail = f"{never} of the job's {self._mailbox.membership.size} hangdiags never wrote to the report folder"
             remedy = (
                 "Give all the same shared --report-dir, or gather their reports and run `hangdiag analyze` on them."
             )
@@ -93,15 +97,15 @@ class Round:
         return gaps
 
 
-def follow(board: Board, answer: Callable[[Question], bytes]) -> Question | None:
+def follow(mailbox: Mailbox, answer: Callable[[Question], bytes]) -> Question | None:
     """A member's side. Gives the closing word, or None if the leader fell silent."""
     step = 0
     while True:
         deadline = time.monotonic() + _LEADER_PATIENCE_S
         for _ in _pauses():
-            if asked := board.latest_question(step):
+            if asked := mailbox.latest_question(step):
                 break
-            if board.is_summoned() or time.monotonic() > deadline:
+            if mailbox.is_summoned() or time.monotonic() > deadline:
                 return None
         assert asked
         step, question = asked[0], msgspec.json.decode(asked[1], type=Question)
@@ -109,7 +113,7 @@ def follow(board: Board, answer: Callable[[Question], bytes]) -> Question | None
             return question
         reply = answer(question)
         with contextlib.suppress(FileNotFoundError):  # The round was closed without it.
-            board.answer(step, reply, is_snapshot=question.verb != "pulse")
+            mailbox.answer(step, reply, is_snapshot=question.verb != "pulse")
 
 
 def _pauses() -> Iterator[None]:

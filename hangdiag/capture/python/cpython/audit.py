@@ -1,0 +1,106 @@
+"""The interpreter's part of an audit: heartbeats, signal handlers, code that catches Ctrl-C or may set an alarm."""
+
+import re
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from hangdiag.capture.python.cpython.code import Code
+from hangdiag.capture.python.cpython.frames import RawFrame
+from hangdiag.capture.python.cpython.handlers import python_handlers
+from hangdiag.capture.python.cpython.inert import is_inert
+from hangdiag.capture.python.cpython.interpreter import Interpreter
+from hangdiag.capture.python.cpython.reach import Reach
+from hangdiag.capture.python.source import Scope
+from hangdiag.capture.system.procfs.audit import NAMES_ALARM, signal_name
+from hangdiag.model import Audit, Origin, Process
+
+_BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.
+# These catch it only to clean up, and then the program fails.
+_GIVES_UP_AT_CTRL_C = re.compile(
+    r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|asyncio|concurrent|multiprocessing|importlib|unittest)/"
+    r"|/(?:subprocess|threading|selectors|runpy|os)\.py$|^<frozen "
+)
+# What a `with` block may be on, and still let Ctrl-C through.
+_PLAIN_MANAGERS = (
+    "_thread.",
+    "_io.",
+    "threading.",
+    "subprocess.",
+    "socket.",
+    "tempfile.",
+    "concurrent.",
+    "multiprocessing.",
+    "asyncio.",
+)
+
+
+class Auditor:
+    def __init__(
+        self, interpreter: Interpreter, origin_of: Callable[[Code], Origin], scope_of: Callable[[RawFrame], Scope]
+    ) -> None:
+        self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
+        self._origin_of, self._scope_of = origin_of, scope_of
+
+    def check(
+        self, audit: Audit, process: Process, stacks: Mapping[int, Sequence[RawFrame]], tasks: Sequence[RawFrame]
+    ) -> Audit:
+        """`stacks` is by tid. `tasks` has the frames of every task."""
+        handlers = python_handlers(self._interpreter) or {}
+        names = {*audit.handlers, *map(signal_name, handlers)}
+        interrupted = (*stacks.get(process.pid or 0, ()), *tasks)
+        if self._only_interrupts(handlers.get(signal.SIGINT, 0)):
+            names.discard("SIGINT")
+        handler_code = Reach(self._frames, self._is_stdlib)
+        handler_code.explore((), handlers.values())
+        locks = {use.address for each in process.threads for use in each.locks or () if use.role == "wants"}
+        deadline, awake = time.process_time() + _BUDGET_S, sorted(stacks.keys() - set(audit.endless))
+        in_time = (tid for tid in awake if time.process_time() < deadline)
+        return replace(
+            audit,
+            inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib, locks)),
+            handlers=tuple(sorted(names)),
+            catches_interrupt=audit.catches_interrupt
+            or (
+                signal.SIGINT in handlers
+                and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted)))
+            ),
+            handler_reaches_lock="release" in handler_code.names and not handler_code.objects.isdisjoint(locks),
+            may_have_timer=audit.may_have_timer
+            or self._names_alarm([each for stack in stacks.values() for each in stack]),
+        )
+
+    def _is_stdlib(self, code: Code) -> bool:
+        return self._origin_of(code) == "stdlib"
+
+    def _only_interrupts(self, handler: int) -> bool:
+        """Python's own handler for Ctrl-C, or the one that asyncio.run puts in its place."""
+        heap = self._heap
+        if heap.is_a(handler, "functools.partial"):
+            return heap.is_a(heap.bound_to(heap.get(handler, "func")), "asyncio.runners.Runner")
+        return bool(handler) and handler == heap.get(self._interpreter.module("_signal"), "default_int_handler")
+
+    def _may_catch_interrupt(self, frame: RawFrame) -> bool:
+        if frame.code.name == "_shutdown":  # Python may exit with success after a Ctrl-C in threading._shutdown.
+            return True
+        if self._origin_of(frame.code) != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
+            return False
+        managers = (self._heap.type_of(each).name for each in self._frames.managers(frame))
+        return self._scope_of(frame).may_catch_interrupt or not all(
+            each.startswith(_PLAIN_MANAGERS) for each in managers
+        )
+
+    def _has_own_excepthook(self) -> bool:
+        return self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
+
+    def _names_alarm(self, frames: Sequence[RawFrame]) -> bool:
+        """In code that is running or that the user's code can call, or in a command that such code spells out."""
+        heap, reach = self._heap, Reach(self._frames, self._is_stdlib)
+        reach.explore([frame for frame in frames if self._origin_of(frame.code) == "user"])
+        codes = reach.code | {frame.code for frame in frames if not self._is_stdlib(frame.code)}
+        constants = [each for code in codes if self._origin_of(code) == "user" for each in heap.items(code.constants)]
+        constants += [item for each in constants if heap.is_a(each, "tuple") for item in heap.items(each)]
+        texts = [heap.text(each) for each in constants if heap.is_a(each, "str")]
+        return any(map(NAMES_ALARM.search, (*texts, *(name for code in codes for name in code.names))))

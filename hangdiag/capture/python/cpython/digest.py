@@ -1,0 +1,156 @@
+"""Boil a stack's variables down to one number. A number not seen before means that the thread got somewhere new."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hangdiag.capture.python.cpython.code import Code
+from hangdiag.capture.python.cpython.frames import Frames, RawFrame
+from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
+from hangdiag.capture.system.memory import ReadError
+from hangdiag.model import Frame
+
+DEEP_FRAMES = 3  # Further out, attributes and globals are more likely another thread's doing.
+MAX_FRAMES = 40
+MAX_NAMES = 80
+_COUNTING_TYPES = (
+    "range_iterator",
+    "list_iterator",
+    "tuple_iterator",
+    "itertools.count",
+    "itertools.repeat",
+    "_queue.SimpleQueue",
+)
+_SHORT_SUBJECT = 100_000  # No sound pattern needs seconds for a text of this length.
+_CLOCK_SLACK_S = 5
+
+
+class Digest(NamedTuple):
+    calls: tuple[int, ...]  # One number for each frame's function, outermost first.
+    instruction: int
+    values: int
+    opaque: bool  # It works on arrays or the like, which can change without our seeing it.
+    in_while: bool  # A `while` loop that does not watch the clock is around it.
+    in_call: bool  # Its innermost line calls something.
+    backtracking: bool  # It is matching a regular expression against a short text.
+
+
+class Digester:
+    def __init__(
+        self, frames: Frames, is_stdlib: Callable[[Code], bool], describe: Callable[[RawFrame], Frame]
+    ) -> None:
+        self._frames, self._heap, self._is_stdlib, self._describe = frames, frames.heap, is_stdlib, describe
+        self._opaque = False
+
+    def digest(self, stack: Sequence[RawFrame]) -> Digest:
+        self._opaque = False
+        own = [frame for frame in stack if not self._is_stdlib(frame.code)] or stack
+        parts = [self._frame(frame, deep=index < DEEP_FRAMES) for index, frame in enumerate(own[:MAX_FRAMES])]
+        calls = tuple(hash((frame.code.file, frame.code.first_line, frame.code.name)) for frame in reversed(stack))
+        instruction = hash((calls, stack[0].offset)) if stack else 0
+        loops = {self._describe(frame).loop for frame in own[:MAX_FRAMES]}
+        return Digest(
+            calls,
+            instruction,
+            hash(tuple(parts)),
+            opaque=self._opaque,
+            in_while="clocked" not in loops and bool(loops & {"while", "endless"}),
+            in_call=bool(stack) and "(" in (self._describe(stack[0]).source or "("),
+            backtracking=bool(stack) and self._matching(stack[0]),
+        )
+
+    def digest_task(self, stack: Sequence[RawFrame], awaits: int) -> Digest:
+        """Nothing says whether a task has run. Unless it wakes by itself, only what it alone can change counts."""
+        digest = self.digest(stack)
+        if not awaits or (stack and stack[0].code.name == "sleep"):
+            return digest
+        own = (self._scalar(slot) for frame in stack[:MAX_FRAMES] for slot in frame.slots[: len(frame.code.variables)])
+        return digest._replace(values=hash((awaits, digest.instruction, *own)))
+
+    def _scalar(self, address: int) -> object:
+        try:
+            return repr(self._heap.scalar(address))
+        except ReadError:
+            return None
+
+    def _frame(self, frame: RawFrame, *, deep: bool) -> int:
+        try:
+            values = [*self._frames.variables(frame).values(), *filter(None, frame.live)]
+            module = self._heap.namespace(frame.globals) if deep else {}
+            names: Sequence[str] = frame.code.names if deep else ()
+            if deep and self._describe(frame).loop:
+                names = self._names(frame.code, module, values)
+        except ReadError:
+            return 0
+        values += [module[name] for name in names if name in module]
+        return hash((frame.code.name, *(self._value(value, names, 2) for value in values)))
+
+    def _names(self, code: Code, module: dict[str, int], values: Sequence[int]) -> list[str]:
+        """What the code mentions, and what the functions that it calls do: its state may be kept by a helper."""
+        heap, names = self._heap, list(code.names)
+        owners = [*values, *(module[name] for name in names if name in module)]
+        owners = [each for each in owners if heap.type_of(each).is_class][:8]
+        for name in names:
+            for function in (module.get(name, 0), *(heap.class_attribute(owner, name) for owner in owners)):
+                if len(names) < MAX_NAMES and heap.is_a(function, "function"):
+                    called = self._frames.function_code(function)
+                    names += [each for each in called.names if each not in names and not self._is_stdlib(called)]
+        return names
+
+    def _value(self, address: int, names: Sequence[str], depth: int) -> object:
+        heap = self._heap
+        try:
+            kind = heap.type_of(address)
+            if kind.builtin in SCALARS:
+                value = heap.scalar(address)
+                return 0 if isinstance(value, float) and _is_clock_or_nan(value) else value
+            if kind.builtin == "bytes":
+                return heap.length(address), heap.data(address, 64)
+            if kind.builtin in CONTAINERS:
+                items = heap.items(address, 8) if depth > 1 and names else ()
+                return heap.length(address), *(self._value(item, names, 0) for item in items)
+            if kind.builtin == "bytearray":
+                return heap.length(address)
+            if kind.builtin is None and (kind.name.startswith(("numpy.", "pandas.")) or _is_buffer(kind.names)):
+                self._opaque = True
+            elif kind.builtin is None and (position := self._position(address, kind.names)) is not None:
+                return position
+            elif kind.builtin is None and kind.is_class and depth and names:
+                attributes = heap.attributes(address)
+                return tuple(self._value(attributes[name], names, depth - 1) for name in names if name in attributes)
+        except ReadError:
+            return 0
+        return kind.address
+
+    def _position(self, address: int, type_names: Sequence[str]) -> object:
+        """How far a queue, iterator or generator has got. Code names only its methods, never its state."""
+        heap = self._heap
+        if "queue.Queue" in type_names or "asyncio.queues.Queue" in type_names:
+            return heap.length(heap.get(address, "queue") or heap.get(address, "_queue"))
+        if type_names[0] in _COUNTING_TYPES:
+            # Its counts and indexes are the small words; the addresses differ from one such object to the next.
+            words = heap.memory.words(address + heap.head, (heap.type_of(address).size - heap.head) // 8)
+            return tuple(word for word in words if word < 1 << 32)
+        if type_names[0] == "generator" and (frame := self._frames.generator_frame(address)):
+            return tuple(heap.scalar(each) for each in self._frames.variables(frame).values())
+        return None
+
+    def _matching(self, frame: RawFrame) -> bool:
+        heap = self._heap
+        try:
+            nearby = [*frame.operands, *self._frames.variables(frame).values()]
+            matching = frame.code.file.endswith(("/re.py", "/re/__init__.py")) or any(
+                heap.is_a(each, "re.Pattern") for each in frame.operands
+            )
+            texts = [each for each in nearby if matching and (heap.is_a(each, "str") or heap.is_a(each, "bytes"))]
+            return matching and all(heap.length(text) < _SHORT_SUBJECT for text in texts)
+        except ReadError:
+            return False
+
+
+def _is_clock_or_nan(value: float) -> bool:
+    return value != value or any(abs(value - clock()) < _CLOCK_SLACK_S for clock in (time.time, time.monotonic))
+
+
+def _is_buffer(type_names: Sequence[str]) -> bool:
+    return any(word in name for name in type_names for word in ("Tensor", "Array", "array", "memoryview", "mmap"))

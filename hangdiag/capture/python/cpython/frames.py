@@ -1,0 +1,169 @@
+"""Frames of threads and of suspended coroutines."""
+
+import ast
+import struct
+from dataclasses import dataclass
+
+from hangdiag.capture.python.cpython.code import Code, read_code
+from hangdiag.capture.python.cpython.heap import Heap
+from hangdiag.capture.system.memory import ReadError
+
+MAX_FRAMES = 2000
+_FIRST_SHIM_OWNER = 3  # Frames owned by the C stack or the interpreter only mark where C called Python.
+_GENERATORS = ("coroutine", "generator", "async_generator")
+_GENERATOR_WRAPPERS = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow")
+
+
+@dataclass(slots=True)
+class RawFrame:
+    address: int
+    code: Code
+    offset: int  # Of the current instruction, in bytes.
+    globals: int
+    slots: tuple[int, ...]  # Variables, then the whole value stack.
+    live_depth: int  # Below it the stack holds the enclosing `with` and `for` blocks.
+    top: int  # The stack's height; only known while the frame is suspended.
+
+    @property
+    def line(self) -> int:
+        return self.code.line_at(self.offset)
+
+    @property
+    def live(self) -> tuple[int, ...]:
+        return self.slots[len(self.code.variables) :][: self.live_depth]
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        """The rest of the value stack. Any of it may be stale."""
+        return self.slots[len(self.code.variables) + self.live_depth :]
+
+
+class Frames:
+    def __init__(self, heap: Heap, known_code: dict[bytes, Code]) -> None:
+        self.heap = heap
+        self._known_code = known_code
+        self._code: dict[int, Code] = {}
+
+    def code(self, address: int) -> Code:
+        if address not in self._code:
+            self._code[address] = read_code(self.heap, address, self._known_code)
+        return self._code[address]
+
+    def function_code(self, function: int) -> Code:
+        return self.code(self.heap.memory.word(function + self.heap.layout["function_code"]))
+
+    def stack(self, address: int) -> list[RawFrame]:
+        """From this frame outwards. The middle of a very deep stack is left out."""
+        frames: list[RawFrame] = []
+        seen: set[int] = set()
+        while address and address not in seen and len(seen) < 50 * MAX_FRAMES:
+            seen.add(address)
+            frame, address = self._read(address)
+            if frame:
+                frames.append(frame)
+        return frames if len(frames) <= MAX_FRAMES else frames[: MAX_FRAMES // 2] + frames[-MAX_FRAMES // 2 :]
+
+    def _read(self, address: int) -> tuple[RawFrame | None, int]:
+        memory, layout, minor = self.heap.memory, self.heap.layout, self.heap.minor
+        raw = memory.read(address, layout["frame_slots"])
+
+        def number(name: str, form: str = "<Q") -> int:
+            return int(struct.unpack_from(form, raw, layout[name])[0])
+
+        previous = number("frame_previous")
+        if minor >= 12 and raw[layout["frame_owner"]] >= _FIRST_SHIM_OWNER:
+            return None, previous
+        code_address = number("frame_code") & ~3
+        code = self.code(code_address)
+        variables = len(code.variables)
+        if minor >= 11:
+            instructions = code_address + layout["code_instructions"]
+            if "frame_thread_copy" in layout and (copy := number("frame_thread_copy", "<i")):
+                instructions = memory.word(memory.word(code_address + layout["code_thread_copies"]) + 8 + 8 * copy)
+            offset = number("frame_instruction") - instructions
+            depth = code.depth_at(offset)
+            top = (number("frame_top") - address - len(raw)) // 8 if minor >= 14 else number("frame_top", "<i")
+        else:
+            offset = number("frame_instruction", "<i") * (2 if minor == 10 else 1)
+            blocks = raw[layout["frame_blocks"] :][: 12 * min(max(number("frame_block_count", "<i"), 0), 20)]
+            depth = max((level for _, _, level in struct.iter_unpack("<iii", blocks)), default=0)
+            top = (
+                variables + number("frame_top", "<i")
+                if minor == 10
+                else (number("frame_top") - address - len(raw)) // 8
+            )
+        slots = memory.words(address + len(raw), variables + code.stack_size)
+        if minor >= 14:  # The low bits tag a reference; both together mark a small integer.
+            slots = tuple(0 if slot & 3 == 3 else slot & ~3 for slot in slots)
+        return RawFrame(address, code, offset, number("frame_globals"), slots, depth, top), previous
+
+    def generator_frame(self, generator: int) -> RawFrame | None:
+        """The frame of a coroutine or generator; None when it has finished."""
+        heap, layout = self.heap, self.heap.layout
+        address = generator + layout["generator_frame"]
+        if heap.minor < 11:
+            address = heap.memory.word(address)
+        elif (
+            struct.unpack("b", heap.memory.read(generator + layout["generator_state"], 1))[0]
+            > layout["generator_running"]
+        ):
+            return None
+        return self._read(address)[0] if address else None
+
+    def is_generator(self, address: int) -> bool:
+        return any(self.heap.is_a(address, name) for name in _GENERATORS)
+
+    def await_chain(self, coroutine: int) -> list[RawFrame]:
+        """A suspended coroutine and those that it awaits in turn, innermost first."""
+        chain: list[RawFrame] = []
+        while coroutine and len(chain) < 200 and (frame := self.generator_frame(coroutine)):
+            if self.heap.minor == 12:  # It rests on the yield, whose handler also covers the block being entered.
+                frame.live_depth = min(frame.live_depth, frame.code.depth_at(frame.offset + 2))
+            chain.append(frame)
+            stack = frame.slots[len(frame.code.variables) : max(frame.top, 0)]
+            coroutine = next(filter(None, map(self._as_generator, stack[:-3:-1])), 0)
+        return chain[::-1]
+
+    def _as_generator(self, address: int) -> int:
+        if any(self.heap.is_a(address, name) for name in _GENERATOR_WRAPPERS):
+            address = self.heap.field(address, 0)
+        return address if self.is_generator(address) else 0
+
+    def variables(self, frame: RawFrame, only: frozenset[str] | None = None) -> dict[str, int]:
+        """The bound variables, with cells opened."""
+        found = {}
+        for name, value in zip(frame.code.variables, frame.slots, strict=False):
+            if value and (only is None or name in only):
+                try:
+                    found[name] = self.heap.field(value, 0) if self.heap.type_of(value).name == "cell" else value
+                except ReadError:
+                    continue
+        return {name: value for name, value in found.items() if value}
+
+    def managers(self, frame: RawFrame) -> list[int]:
+        """The objects of the `with` blocks that the frame is in, outermost first."""
+        heap, managers, previous = self.heap, [], ""
+        for slot in frame.live:
+            name = heap.type_of(slot).name if slot else ""
+            if previous in ("function", "method_descriptor") and slot:  # From 3.14: the method, then its object.
+                managers.append(slot)
+            elif slot and (owner := heap.bound_to(slot)):
+                managers.append(owner)
+            previous = name
+        return managers
+
+    def evaluate(self, expression: ast.expr, frame: RawFrame) -> int:
+        """The object that a name, attribute or subscript stands for; 0 for other expressions."""
+        heap = self.heap
+        match expression:
+            case ast.Name(id=name):
+                return self.variables(frame).get(name) or heap.namespace(frame.globals).get(name, 0)
+            case ast.Attribute(value=owner, attr=name):
+                return heap.get(self.evaluate(owner, frame), name)
+            case ast.Subscript(value=owner, slice=index) if container := self.evaluate(owner, frame):
+                key = index.value if isinstance(index, ast.Constant) else heap.scalar(self.evaluate(index, frame))
+                if heap.is_a(container, "dict") and key is not None:
+                    return next((value for at, value in heap.entries(container) if heap.scalar(at) == key), 0)
+                items = heap.items(container)
+                return items[key] if isinstance(key, int) and -len(items) <= key < len(items) else 0
+        return 0

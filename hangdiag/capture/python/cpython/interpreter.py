@@ -1,0 +1,116 @@
+"""The interpreter's own state: its threads, its modules and the GIL."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from hangdiag.capture.python.cpython.frames import Frames, RawFrame
+from hangdiag.capture.python.cpython.runtime import Runtime
+from hangdiag.capture.system.memory import ReadError
+
+MAX_THREADS = 50_000
+# Where struct pthread keeps the tid: glibc, then musl, each on x86-64 and on arm64.
+_PTHREAD_TID_OFFSETS = (0x2D0, 0xD0, 0x30, 0x20)
+_READ_ATTEMPTS = 8
+
+
+@dataclass(slots=True)
+class ThreadState:
+    address: int
+    ident: int
+    tid: int | None
+    frames: list[RawFrame] | None  # None: it ran too fast to be read.
+
+
+class Interpreter:
+    def __init__(self, runtime: Runtime, frames: Frames) -> None:
+        self.runtime, self.frames, self.heap = runtime, frames, frames.heap
+        self._memory, self._layout = self.heap.memory, runtime.layout
+        first = self._memory.word(runtime.address + self._layout["runtime_interpreters"])
+        self.addresses = list(self._linked(first, "interpreter_next"))  # The main interpreter is the last.
+
+    def _linked(self, address: int, link: str) -> Iterator[int]:
+        for _ in range(MAX_THREADS):
+            if not address:
+                return
+            yield address
+            address = self._memory.word(address + self._layout[link])
+
+    @property
+    def finalizing(self) -> bool:
+        return bool(self._memory.word(self.runtime.address + self._layout["runtime_finalizing"]))
+
+    def thread_states(self, tids: Mapping[int, int], only: Collection[int] | None = None) -> list[ThreadState]:
+        """`tids` maps the process's own thread ids to ours; they differ across pid namespaces."""
+        states = []
+        for interpreter in self.addresses:
+            first = self._memory.word(interpreter + self._layout["interpreter_threads"])
+            for address in self._linked(first, "thread_next"):
+                ident = self._memory.word(address + self._layout["thread_ident"])
+                tid = self._tid(address, ident, tids)
+                if only is None or tid in only:
+                    states.append(ThreadState(address, ident, tid, self._stack(address)))
+        return states
+
+    def _tid(self, state: int, ident: int, tids: Mapping[int, int]) -> int | None:
+        # The recorded id is the parent's in a forked child of some releases, so it is checked like the rest.
+        places = [state + self._layout["thread_native_id"]] if self.runtime.minor >= 11 else []
+        for place in (*places, *(ident + offset for offset in _PTHREAD_TID_OFFSETS)):
+            try:
+                if (tid := self._memory.int32(place)) in tids:
+                    return tids[tid]
+            except ReadError:
+                continue
+        return None
+
+    def _stack(self, state: int) -> list[RawFrame] | None:
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                top = self._memory.word(state + self._layout["thread_frame"])
+                if top and "cframe_frame" in self._layout:
+                    top = self._memory.word(top + self._layout["cframe_frame"])
+                return self.frames.stack(top)
+            except ReadError:
+                continue
+        return None
+
+    @cached_property
+    def gil(self) -> range:
+        """The addresses of the GIL's structure, which holds the futexes that its waiters sleep on."""
+        start = 0
+        if "runtime_gil" in self._layout:
+            start = self.runtime.address + self._layout["runtime_gil"]
+        elif self.addresses:
+            start = self._memory.word(self.addresses[-1] + self._layout["interpreter_gil"])
+        return range(start, start + self._layout["gil_size"]) if start else range(0)
+
+    def gil_holder(self) -> int | None:
+        """The address of the holder's thread state."""
+        if not self.gil:
+            return None
+        # A free-threaded build puts an `enabled` word first.
+        _, holder, locked = self._memory.words(self.gil.start + (8 if self.heap.head > 16 else 0), 3)
+        return holder if locked & 0xFFFFFFFF == 1 else None
+
+    @cached_property
+    def sys(self) -> dict[str, int]:
+        if not self.addresses:
+            return {}
+        return self.heap.namespace(self._memory.word(self.addresses[-1] + self._layout["interpreter_sys"]))
+
+    def module(self, name: str) -> int:
+        modules = self.sys.get("modules", 0)
+        return self.heap.namespace(modules).get(name, 0) if self.heap.is_a(modules, "dict") else 0
+
+    @property
+    def version(self) -> str:
+        if self.runtime.minor < 11 and isinstance(number := self.heap.scalar(self.sys.get("hexversion", 0)), int):
+            return f"3.{self.runtime.minor}.{number >> 8 & 0xFF}"
+        return self.runtime.version
+
+    def thread_objects(self) -> dict[int, int]:
+        """threading.Thread objects by ident."""
+        active = self.heap.get(self.module("threading"), "_active")
+        if not self.heap.is_a(active, "dict"):
+            return {}
+        return {self.heap.integer(ident): thread for ident, thread in self.heap.entries(active, MAX_THREADS)}

@@ -1,0 +1,245 @@
+"""Which locks a thread holds, and which one it wants.
+
+A plain Lock records no owner. But a frame inside `with lock:` keeps the lock, or its bound `__exit__`, on its value
+stack. A bare `acquire()` leaves no such trace, so those holders come from the source text.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from hangdiag.capture.python.cpython.frames import RawFrame
+from hangdiag.capture.python.cpython.interpreter import Interpreter
+from hangdiag.capture.python.source import Scope
+from hangdiag.capture.system.memory import Mapping, ReadError
+from hangdiag.model import Basis, LockUse, ProcessId, Syscall
+
+_Kind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"]
+# Objects that stand for the lock in one of their attributes.
+_WRAPPERS = {
+    "threading.Condition": "_lock",
+    "threading._RLock": "_block",
+    "asyncio.locks.Condition": "_lock",
+    "multiprocessing.synchronize.Condition": "_lock",
+    "multiprocessing.synchronize.SemLock": "_semlock",
+    "multiprocessing.sharedctypes.SynchronizedBase": "_lock",
+    "_io.TextIOWrapper": "buffer",
+}
+_PURE_PYTHON: dict[str, _Kind] = {
+    "threading.Semaphore": "semaphore",
+    "asyncio.locks.Lock": "async",
+    "asyncio.locks.Semaphore": "async",
+}
+_BUFFERS = ("_io.BufferedWriter", "_io.BufferedReader", "_io.BufferedRandom")
+_LOCK_FILES = ("/threading.py", "/multiprocessing/synchronize.py", "/asyncio/locks.py")
+
+
+class Lock(NamedTuple):
+    address: int
+    kind: _Kind
+    word: int  # What a waiter sleeps on: a sem_t or a PyMutex. For a lock written in Python, the object.
+    owner: int | None = None
+
+
+class LockReader:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        process: ProcessId,
+        mappings: Callable[[], Sequence[Mapping]],
+        scope_of: Callable[[RawFrame], Scope],
+    ) -> None:
+        self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
+        self._process, self._mappings, self._scope_of = process, mappings, scope_of
+        self._locks: dict[int, Lock | None] = {}
+
+    def _key(self, lock: Lock) -> str:
+        if lock.kind.startswith("process-"):
+            for mapping in self._mappings():
+                if mapping.start <= lock.word < mapping.end:
+                    return f"{self._process.rpartition('/')[0]}/semaphore/{mapping.inode}"
+        return f"{self._process}/{lock.word:x}"
+
+    def _as_lock(self, address: int) -> Lock | None:
+        if address not in self._locks:
+            self._locks[address] = self._read_lock(address)
+        return self._locks[address]
+
+    def _read_lock(self, address: int, unwraps_left: int = 4) -> Lock | None:
+        heap = self._heap
+        if not address or not unwraps_left:
+            return None
+        address = heap.bound_to(address) or address
+        kind = heap.type_of(address)
+        for name in kind.names:
+            if name in _WRAPPERS:
+                return self._read_lock(heap.get(address, _WRAPPERS[name]), unwraps_left - 1)
+            if name in _PURE_PYTHON:
+                return Lock(address, _PURE_PYTHON[name], address)
+            if name in ("_thread.lock", "_thread.RLock"):
+                # Older releases point to a sem_t here; newer ones hold a one-byte PyMutex.
+                word = pointer if (pointer := heap.field(address, 0)) > 0xFF else address + heap.head
+                if name == "_thread.lock":
+                    return Lock(address, "lock", word)
+                return Lock(address, "rlock", word, heap.field(address, 1) or None)
+            if name == "_multiprocessing.SemLock":
+                handle, last_ident, counts = heap.memory.words(address + heap.head, 3)
+                owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
+                return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
+            if name == "callable_iterator":  # iter(queue.get, None)
+                return self._read_lock(heap.field(address, 0), unwraps_left - 1)
+            if name == "_queue.SimpleQueue":
+                return Lock(address, "queue", heap.field(address, 0) if heap.minor < 13 else address + heap.head)
+            if name in _BUFFERS:
+                return Lock(address, "buffer", 0)
+        return None
+
+    def _locks_among(self, addresses: Sequence[int]) -> Iterator[Lock]:
+        for address in addresses:
+            with suppress(ReadError):
+                if lock := self._as_lock(address):
+                    yield lock
+
+    def _locks_of(self, manager: int, depth: int = 0) -> list[Lock]:
+        heap = self._heap
+        if lock := self._as_lock(manager):
+            return [] if lock.kind in ("buffer", "queue") else [lock]
+        inner: list[int] = []
+        if depth < 3 and heap.is_a(manager, "contextlib._GeneratorContextManagerBase"):
+            generator = heap.get(manager, "gen")
+            if self._frames.is_generator(generator) and (frame := self._frames.generator_frame(generator)):
+                inner = self._frames.managers(frame) + self._acquired_objects(frame)
+        elif depth < 3 and heap.is_a(manager, "contextlib._BaseExitStack"):
+            inner = [heap.bound_to(heap.items(entry)[1]) for entry in heap.items(heap.get(manager, "_exit_callbacks"))]
+        return [lock for each in inner if each for lock in self._locks_of(each, depth + 1)]
+
+    def _acquired_objects(self, frame: RawFrame) -> list[int]:
+        if "acquire" not in frame.code.names:
+            return []
+        return [self._frames.evaluate(use.expression, frame) for use in self._scope_of(frame).acquired]
+
+    def held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
+        uses: list[LockUse] = []
+        for index, frame in enumerate(stack):
+            if not (frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file):
+                continue
+            with suppress(ReadError):
+                uses += self._held_in(frame, index, ident)
+        with suppress(ReadError):
+            # Condition.wait() lets go of the lock that its callers took.
+            for frame in stack[:3] if uses else ():
+                if frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES):
+                    for lock in self._locks_among([self._self(frame)]):
+                        uses = [use for use in uses if use.key != self._key(lock)]
+        return list({use.key: use for use in uses}.values())
+
+    def _self(self, frame: RawFrame) -> int:
+        return self._frames.variables(frame, frozenset(["self"])).get("self", 0)
+
+    def _held_in(self, frame: RawFrame, index: int, ident: int | None) -> Iterator[LockUse]:
+        def holds(lock: Lock, label: str, line: int | None, basis: Basis) -> LockUse:
+            key, kind = self._key(lock), lock.kind
+            return LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
+
+        for position, manager in enumerate(self._frames.managers(frame)):
+            for lock in self._locks_of(manager):
+                scope = self._scope_of(frame)
+                use = scope.entered[position] if position < len(scope.entered) else None
+                if not (use and use.label in scope.released):
+                    yield holds(lock, use.label if use else "", use and use.line, Basis.OBSERVED)
+            if self._wraps_acquire(manager):
+                entered = self._scope_of(frame).entered[position : position + 1]
+                for lock in self._locks_among(list(self._heap.attributes(manager).values())):
+                    if lock.kind == "lock" and self._is_locked(lock):
+                        yield holds(lock, entered[0].label if entered else "", frame.line, Basis.GUESSED)
+        if "acquire" in frame.code.names and not frame.code.file.endswith(_LOCK_FILES):
+            for use in self._scope_of(frame).acquired:
+                for lock in self._locks_among([self._frames.evaluate(use.expression, frame)]):
+                    yield holds(lock, use.label, use.line, Basis.INFERRED)
+        if (
+            "/multiprocessing/" in frame.code.file
+        ):  # Its code calls aliases of acquire(), but a SemLock knows its owner.
+            for lock in self._locks_among(list(self._frames.variables(frame).values())):
+                if lock.kind == "process-lock" and lock.owner == ident:
+                    yield holds(lock, "", None, Basis.OBSERVED)
+
+    def _wraps_acquire(self, manager: int) -> bool:
+        """Whether this is the program's own context manager, and entering it acquires something."""
+        heap = self._heap
+        enter = heap.class_attribute(manager, "__enter__")
+        if self._as_lock(manager) or not heap.is_a(enter, "function"):
+            return False
+        code = self._frames.function_code(enter)
+        return "acquire" in code.names or "__enter__" in code.names
+
+    def _is_locked(self, lock: Lock) -> bool:
+        if lock.word == lock.address + self._heap.head:
+            return bool(self._heap.memory.read(lock.word, 1)[0] & 1)
+        return bool(self._heap.memory.read(lock.address + self._heap.head + 16, 1)[0])
+
+    def wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
+        """`syscall` is None for a task, and for a thread whose system call could not be read."""
+        if not stack:
+            return None
+        with suppress(ReadError):
+            lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
+            if lock:
+                index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(_LOCK_FILES)), 0)
+                return LockUse(
+                    key=self._key(lock),
+                    label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
+                    role="wants",
+                    kind=lock.kind,
+                    frame=index,
+                    owner_ident=None if lock.kind.startswith("process-") else lock.owner,
+                    address=lock.address,
+                )
+        return None
+
+    def _wanted_in_python(self, stack: Sequence[RawFrame]) -> Lock | None:
+        for frame in stack[:2]:
+            if frame.code.name.endswith("acquire") and frame.code.file.endswith(_LOCK_FILES):
+                lock = self._as_lock(self._self(frame))
+                return lock if lock and lock.kind in _PURE_PYTHON.values() else None
+        return None
+
+    def _wanted_by_futex(self, frame: RawFrame, syscall: Syscall) -> Lock | None:
+        """Stale candidates do no harm: only the one that the thread sleeps on is taken."""
+        if syscall.name != "futex" or syscall.address is None:
+            return None
+        heap = self._heap
+        words = {syscall.address}
+        if heap.minor >= 13 and not syscall.shared:
+            # A PyMutex's waiter sleeps on a semaphore of its own, which follows the mutex's address in a wait_entry.
+            words.add(heap.memory.word(syscall.address - 8))
+        if frame.code.name.endswith("wait") and frame.code.file.endswith("/threading.py"):
+            # Condition.wait() sleeps on a private lock, unless it has been notified and is taking its RLock back.
+            own = self._as_lock(self._self(frame))
+            return own if own and own.word in words else None
+        for lock in self._locks_among((*frame.operands, *frame.live)):
+            if found := self._match(lock, words):
+                return found
+        variables = list(self._frames.variables(frame).values())
+        names = heap.namespace(frame.globals)
+        nearby = variables + [names[name] for name in frame.code.names if name in names]
+        nearby += [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr", "stdin")]
+        for address in variables:
+            with suppress(ReadError):
+                nearby += [value for name, value in heap.attributes(address).items() if name in frame.code.names]
+        return next(filter(None, (self._match(lock, words) for lock in self._locks_among(nearby))), None)
+
+    def _match(self, lock: Lock, words: set[int]) -> Lock | None:
+        if lock.kind != "buffer":
+            return lock if lock.word in words else None
+        fields = self._heap.memory.words(lock.address, self._heap.type_of(lock.address).size // 8)
+        for word, owner in pairwise(fields[2:]):  # The lock, then the ident of its owner.
+            if word in words and word > 0xFFFF:
+                return Lock(lock.address, "buffer", word, owner or None)
+        return None
+
+    def _wanted_label(self, frame: RawFrame) -> str:
+        scope = self._scope_of(frame)
+        entering = scope.entered[len(self._frames.managers(frame)) :]
+        use = scope.acquiring or (entering[0] if entering else None)
+        return use.label if use else ""

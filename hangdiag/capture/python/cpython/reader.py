@@ -1,0 +1,270 @@
+"""Add to a process what its interpreter's memory shows."""
+
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.capture.python import source
+from hangdiag.capture.python.cpython.audit import Auditor
+from hangdiag.capture.python.cpython.code import Code
+from hangdiag.capture.python.cpython.digest import Digest, Digester
+from hangdiag.capture.python.cpython.frames import Frames, RawFrame
+from hangdiag.capture.python.cpython.groups import with_groups
+from hangdiag.capture.python.cpython.heap import Heap, Type
+from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
+from hangdiag.capture.python.cpython.locks import LockReader
+from hangdiag.capture.python.cpython.reach import VERBS, Reach
+from hangdiag.capture.python.cpython.runtime import Runtime
+from hangdiag.capture.python.cpython.state import StateReader
+from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
+from hangdiag.capture.system import memory as process_memory
+from hangdiag.capture.system.memory import Memory, ReadError
+from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
+from hangdiag.normalise.frames import python_frame
+from hangdiag.normalise.redact import mask_text
+
+REACH_BUDGET_S = 0.25  # Of CPU time, for each process.
+_MAX_CACHED = 5000
+_LAUNCH_LINES = ("from multiprocessing.", "import sys;exec(")
+_WAITING_MODULES = ("threading", "queue", "concurrent.futures._base", "asyncio.locks", "asyncio.queues")
+
+
+@dataclass(slots=True)
+class Cache:
+    """What stays the same between looks, and between a process and its forks."""
+
+    types: dict[bytes, Type] = field(default_factory=dict)
+    code: dict[bytes, Code] = field(default_factory=dict)
+    frames: dict[tuple[Code, int, bool], Frame] = field(default_factory=dict)
+    reach: dict[tuple[object, ...], tuple[tuple[int, ...] | None, tuple[str, ...]]] = field(default_factory=dict)
+
+    def trim(self) -> None:
+        for table in (self.types, self.code, self.frames, self.reach):
+            if len(table) > _MAX_CACHED:
+                table.clear()
+
+
+class Target(NamedTuple):
+    """A Python process, with what is needed to read it."""
+
+    runtime: Runtime
+    cache: Cache
+    root: str  # Put before its paths to reach its files; empty in our own mount namespace.
+    command: str | None  # The text after `python -c`.
+    tids: Mapping[int, int]  # From its own thread ids to ours.
+
+
+def _is_stdlib(code: Code) -> bool:
+    return python_frame(code.name, code.file).origin == "stdlib"
+
+
+class Reader:
+    def __init__(self, memory: Memory, target: Target) -> None:
+        target.cache.trim()
+        self._target, self._pid = target, memory.pid
+        self._heap = Heap(memory, target.runtime, target.cache.types)
+        self._frames = Frames(self._heap, target.cache.code)
+        self._interpreter = Interpreter(target.runtime, self._frames)
+        self._digester = Digester(self._frames, _is_stdlib, self._frame)
+        self._state = StateReader(self._frames)
+        self.gaps: list[Gap] = []
+
+    def digest(self, tid: int) -> Digest | None:
+        """A quick look at one thread."""
+        stacks = [state.frames for state in self._interpreter.thread_states(self._target.tids, [tid]) if state.frames]
+        return self._digester.digest(stacks[0]) if stacks else None
+
+    def read(self, process: Process, moving: Collection[int]) -> tuple[Process, dict[ThreadId, Digest]]:
+        """`moving` has the threads that may have run since the last look; only they get a digest."""
+        interpreter = self._interpreter
+        states = interpreter.thread_states(self._target.tids)
+        # A thread has a state in each subinterpreter that it has entered; the one with frames is in use.
+        by_tid = {state.tid: state for state in sorted(states, key=lambda state: bool(state.frames))}
+        locks = LockReader(interpreter, process.id, lambda: process_memory.file_mappings(self._pid), self._scope)
+        objects: dict[int, int] = {}
+        tasks: list[RawTask] = []
+        with suppress(ReadError):
+            if len(process.threads) > 1 and not interpreter.finalizing:
+                objects = interpreter.thread_objects()
+            if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
+                tasks = self._tasks(process, states)
+        holder = interpreter.gil_holder()
+        threads, stacks, digests = [], {}, {}
+        for thread in process.threads:
+            state = by_tid.get(thread.tid)
+            if state:
+                thread = self._python_thread(thread, state, objects.get(state.ident, 0), locks)
+                thread = replace(thread, holds_gil=state.address == holder)
+                stacks[thread.id] = state.frames or []
+                if state.frames and thread.tid in moving and not _is_parked(thread):
+                    digests[thread.id] = self._digester.digest(state.frames)
+            else:
+                thread = replace(thread, python=())
+            address = thread.syscall and thread.syscall.address
+            threads.append(replace(thread, wants_gil=True) if address and address in interpreter.gil else thread)
+        for task in tasks:
+            threads.append(self._task(process, task, locks))
+            stacks[threads[-1].id] = task.frames
+            digests[threads[-1].id] = self._digester.digest_task(task.frames, task.awaits)
+        process = replace(
+            process,
+            threads=tuple(self._with_reach(threads, stacks)),
+            objects=self._state.objects,
+            python_version=interpreter.version,
+            finalizing=interpreter.finalizing,
+        )
+        return with_groups(process, interpreter, stacks), digests
+
+    def audit(self, process: Process, audit: Audit) -> Audit:
+        states = self._interpreter.thread_states(self._target.tids)
+        stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
+        tasks = self._tasks(process, states) if any(thread.task for thread in process.threads) else []
+        auditor = Auditor(self._interpreter, self._origin, self._scope)
+        return auditor.check(audit, process, stacks, [frame for task in tasks for frame in task.frames])
+
+    def _origin(self, code: Code) -> Origin:
+        return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
+
+    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[RawTask]:
+        reader = TaskReader(self._interpreter)
+        tasks = reader.tasks(states)
+        if reader.left_out:
+            detail = f"{reader.left_out:,} asyncio tasks beyond the first {MAX_TASKS:,} were not read"
+            self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
+        return tasks
+
+    def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
+        name, is_daemon = "MainThread" if thread.is_main else thread.name, None
+        with suppress(ReadError):
+            if attributes := self._heap.attributes(thread_object):
+                name = mask_text(str(self._heap.scalar(attributes.get("_name", 0))))
+                is_daemon = bool(self._heap.scalar(attributes.get("_daemonic", 0)))
+        thread = replace(thread, ident=state.ident, name=name, is_daemon=is_daemon)
+        if state.frames is None:
+            return thread
+        looping = not _is_parked(thread)
+        uses = self._lock_uses(state.frames, state.ident, thread.syscall, locks)
+        operands: tuple[str, ...] = ()
+        unexplained = (
+            not looping
+            and all(use.role == "holds" for use in uses)
+            and bool(state.frames)
+            and not _is_stdlib(state.frames[0].code)
+        )
+        if state.frames and (thread.state == "running" or unexplained):
+            operands = self._operands(state.frames[0])
+        stack = self._stack(state.frames, loops=looping, handlers=bool(thread.is_main and uses))
+        return replace(thread, python=stack, locks=uses, operands=operands)
+
+    def _task(self, process: Process, task: RawTask, locks: LockReader) -> Thread:
+        with suppress(ReadError):
+            self._state.add(task.loop)
+            if task.awaits:
+                self._state.add(task.awaits)
+        return Thread(
+            id=f"{process.id}/task-{task.address:x}-{mask_text(task.name)}",
+            name=mask_text(task.name),
+            python=self._stack(task.frames, loops=True),
+            locks=self._lock_uses(task.frames, None, None, locks),
+            task=Task(address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure),
+        )
+
+    @staticmethod
+    def _lock_uses(
+        stack: Sequence[RawFrame], ident: int | None, syscall: Syscall | None, locks: LockReader
+    ) -> tuple[LockUse, ...]:
+        wanted = locks.wanted(stack, syscall)
+        return (*locks.held(stack, ident), *([wanted] if wanted else []))
+
+    def _operands(self, frame: RawFrame) -> tuple[str, ...]:
+        """Type names only, never values."""
+        names = []
+        for address in frame.operands[:8]:
+            with suppress(ReadError):
+                if address:
+                    names.append(self._heap.type_of(self._heap.bound_to(address) or address).name)
+        return tuple(dict.fromkeys(names))
+
+    def _command_of(self, code: Code) -> str | None:
+        """The text of `python -c`, if this code is from it. Generated code has the same file name."""
+        command, name = self._target.command or "", code.name.rpartition(".")[2]
+        is_from_it = code.file == "<string>" and (name in ("<module>", "<lambda>") or f"def {name}" in command)
+        return command if is_from_it and not command.startswith(_LAUNCH_LINES) else None
+
+    def _path(self, code: Code) -> str:
+        if command := self._command_of(code):
+            return source.register_command(command)
+        if code.file.startswith(("/", "<")):
+            return self._target.root + code.file
+        with suppress(OSError):
+            return os.path.join(self._target.root + os.readlink(f"/proc/{self._pid}/cwd"), code.file)
+        return ""
+
+    def _scope(self, frame: RawFrame) -> source.Scope:
+        return source.scope_at(self._path(frame.code), frame.line)
+
+    def _frame(self, raw: RawFrame, *, loops: bool = True) -> Frame:
+        key, known = (raw.code, raw.offset, loops), self._target.cache.frames
+        if key not in known:
+            plain = python_frame(raw.code.name, raw.code.file, raw.line)
+            if self._command_of(raw.code):
+                plain = replace(plain, origin="user")
+            known[key] = source.annotate_from(plain, self._path(raw.code), loops=loops and plain.origin != "stdlib")
+        return known[key]
+
+    def _stack(self, stack: Sequence[RawFrame], *, loops: bool, handlers: bool = False) -> tuple[Frame, ...]:
+        frames: list[Frame] = []
+        for raw in stack:
+            frame = self._frame(raw, loops=loops)
+            if frame.module == "multiprocessing.popen_fork" and frame.name == "_launch" and frames:
+                # From here out the frames are copies of the parent's, whose objects mean nothing in a worker.
+                return (*frames, *(self._frame(each, loops=False) for each in stack[len(frames) :]))
+            values, refs = self._state.locals_of(raw, frame.module)
+            if handlers and len(frames) < 12:
+                values = values | self._state.signal_of(raw)
+            if frame.loop and len(frames) < 2:
+                values = values | self._state.lock_file_of(raw)
+            frames.append(replace(frame, values=values, refs=refs) if values or refs else frame)
+        return tuple(frames)
+
+    def _with_reach(self, threads: list[Thread], stacks: dict[ThreadId, list[RawFrame]]) -> list[Thread]:
+        awaited = frozenset(address for thread in threads for address in _awaited_objects(thread))
+        if len(stacks) < 2:
+            return threads
+        known, deadline = self._target.cache.reach, time.process_time() + REACH_BUDGET_S
+        found = {}
+        # Threads that wake by themselves come first: they are the ones that may yet end a wait.
+        for thread in sorted(threads, key=lambda thread: bool(thread.syscall and not thread.syscall.timed)):
+            stack = stacks.get(thread.id, [])
+            key = (thread.id, hash(awaited), hash(tuple((frame.code, frame.slots[:8]) for frame in stack)))
+            if key not in known and stack and time.process_time() < deadline:
+                reach = Reach(self._frames, _is_stdlib)
+                complete = reach.explore(stack)
+                known[key] = (
+                    tuple(sorted(reach.objects & awaited)) if complete else None,
+                    tuple(sorted(reach.names & VERBS)),
+                )
+            touches, verbs = known.get(key, (None, ()))
+            found[thread.id] = replace(thread, touches=touches, verbs=verbs)
+        return [found[thread.id] for thread in threads]
+
+
+def _is_parked(thread: Thread) -> bool:
+    """Only another thread can wake it, so it is going round no loop."""
+    return bool(thread.syscall and thread.syscall.name == "futex" and not thread.syscall.timed)
+
+
+def _awaited_objects(thread: Thread) -> list[int]:
+    found = [use.address for use in thread.locks or () if use.role == "wants" and use.address]
+    if thread.task and thread.task.awaits:
+        found.append(thread.task.awaits)
+    for frame in (thread.python or ())[:4]:
+        if frame.module not in _WAITING_MODULES:
+            break
+        found += frame.refs.get("self", ())
+    return found

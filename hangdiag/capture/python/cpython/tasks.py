@@ -1,0 +1,152 @@
+"""asyncio's tasks: each one's await chain, and the future that it is suspended on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+
+from hangdiag.capture.python.cpython.frames import RawFrame
+from hangdiag.capture.python.cpython.heap import CONTAINERS
+from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
+from hangdiag.capture.system.memory import ReadError
+
+MAX_TASKS = 5000
+_MAX_LISTED = 250_000
+_LOOP_FIELD, _EXCEPTION_FIELD = 0, 4
+# Future's fields are in no header. This is where its "exception was never retrieved" bit is, after the object's head.
+_UNRETRIEVED_BYTE = {8: 60, 9: 68, 10: 76, 11: 76, 12: 76, 13: 84, 14: 94, 15: 94}
+_THREAD_STATE_WORDS = 160  # Enough to take in the head of the thread's list of tasks.
+
+
+@dataclass(slots=True)
+class RawTask:
+    address: int
+    name: str
+    loop: int
+    awaits: int
+    frames: list[RawFrame]
+    failure: str | None = None
+
+
+class TaskReader:
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
+        self.left_out = 0  # How many there were beyond MAX_TASKS.
+
+    def tasks(self, threads: Sequence[ThreadState]) -> list[RawTask]:
+        """Pending tasks, and those that died of an exception that nobody retrieved."""
+        module = self._interpreter.module("asyncio.tasks")
+        if not module:
+            return []
+        addresses = dict.fromkeys(self._registered(module))
+        if self._heap.minor >= 14:
+            addresses |= dict.fromkeys(task for thread in threads for task in self._listed(thread.address))
+        self.left_out = max(len(addresses) - MAX_TASKS, 0)
+        found = self._read_all(self._some_of_each_kind(list(addresses)) if self.left_out else addresses)
+        if self._heap.minor >= 14:  # A finished task leaves the list, so it is found where the program keeps it.
+            kept = (task for each in found[:50] for frame in each.frames for task in self._kept_in(frame))
+            found += self._read_all({task for task in kept if task not in addresses})
+        return found
+
+    def _read_all(self, addresses: Iterable[int]) -> list[RawTask]:
+        found: list[RawTask] = []
+        for address in addresses:
+            with suppress(ReadError):
+                if task := self._read(address):
+                    found.append(task)
+        return found
+
+    def _some_of_each_kind(self, addresses: Sequence[int]) -> Iterable[int]:
+        """The one task that matters is seldom among thousands that run the same coroutine."""
+        heap, kinds = self._heap, defaultdict(list)
+        coroutine_at = name_at = None
+        for address in addresses:
+            name = 0
+            with suppress(ReadError):
+                coroutine_at = coroutine_at or self._coroutine_field(address)[1]
+                if coroutine_at:
+                    coroutine = heap.field(address, coroutine_at)
+                    name_at = self._name_field(coroutine) if name_at is None else name_at
+                    name = heap.field(coroutine, name_at or 0)
+            kinds[name].append(address)
+        return islice(filter(None, chain.from_iterable(zip_longest(*kinds.values()))), MAX_TASKS)
+
+    def _registered(self, module: int) -> Iterator[int]:
+        heap = self._heap
+        for name in ("_all_tasks", "_scheduled_tasks"):
+            for reference in heap.items(heap.get(module, name, "data"), _MAX_LISTED):
+                yield heap.field(reference, 0)
+
+    def _listed(self, state: int) -> list[int]:
+        """From 3.14 a thread's tasks are in a circular list, whose place in both structures moves between releases."""
+        memory, heap = self._heap.memory, self._heap
+        for index, node in enumerate(memory.words(state, _THREAD_STATE_WORDS)):
+            head = state + 8 * index
+            with suppress(ReadError):
+                if node != head and node > 0xFFFF and memory.word(node + 8) == head:
+                    back = next((at for at in range(96, 256, 8) if heap.is_a(node - at, "_asyncio.Task")), 0)
+                    tasks: list[int] = []
+                    while back and node != head and len(tasks) < _MAX_LISTED:
+                        tasks.append(node - back)
+                        node = memory.word(node)
+                    if tasks:
+                        return tasks
+        return []
+
+    def _kept_in(self, frame: RawFrame) -> list[int]:
+        heap = self._heap
+        found: list[int] = []
+        with suppress(ReadError):
+            values = list(self._frames.variables(frame).values())
+            values += [value for name, value in heap.namespace(frame.globals).items() if name in frame.code.names]
+            for value in values[:]:
+                if heap.type_of(value).is_class:
+                    values += heap.attributes(value).values()
+            for value in values:
+                found += heap.items(value, 64) if heap.type_of(value).builtin in CONTAINERS else [value]
+        return [each for each in found if heap.is_a(each, "_asyncio.Task")]
+
+    def _read(self, address: int) -> RawTask | None:
+        heap = self._heap
+        if heap.is_a(address, "_asyncio.Task"):
+            fields, at = self._coroutine_field(address)
+            if at is None:
+                return None
+            loop, exception, (awaits, coroutine, name) = (
+                fields[_LOOP_FIELD],
+                fields[_EXCEPTION_FIELD],
+                fields[at - 1 : at + 2],
+            )
+            unretrieved = heap.memory.read(address + heap.head + _UNRETRIEVED_BYTE[heap.minor], 1)[0] & 1
+        elif heap.is_a(address, "asyncio.tasks.Task"):
+            loop, exception, awaits, coroutine, name, flag = (
+                heap.get(address, attribute)
+                for attribute in ("_loop", "_exception", "_fut_waiter", "_coro", "_name", "_Future__log_traceback")
+            )
+            awaits, unretrieved = 0 if heap.is_a(awaits, "NoneType") else awaits, bool(heap.scalar(flag))
+            if not self._frames.is_generator(coroutine):
+                return None
+        else:
+            return None
+        given = heap.scalar(name)
+        label = given if isinstance(given, str) else f"Task-{given}"
+        if unretrieved and heap.is_a(exception, "BaseException"):
+            failure = heap.type_of(exception).name
+            return RawTask(address, self._coroutine_name(coroutine) or label, loop, 0, [], failure)
+        frames = self._frames.await_chain(coroutine)
+        return RawTask(address, label, loop, awaits, frames) if frames else None
+
+    def _coroutine_field(self, task: int) -> tuple[tuple[int, ...], int | None]:
+        """A native task's fields, and which is its coroutine. The awaited future is before it, and the name after."""
+        heap = self._heap
+        size = next((base.size for base in heap.type_of(task).mro if base.name == "_asyncio.Task"), heap.head)
+        fields = heap.memory.words(task + heap.head, (size - heap.head) // 8)
+        return fields, next((at for at in range(10, len(fields) - 1) if self._frames.is_generator(fields[at])), None)
+
+    def _name_field(self, coroutine: int) -> int | None:
+        return next((at for at in range(6) if self._heap.is_a(self._heap.field(coroutine, at), "str")), None)
+
+    def _coroutine_name(self, coroutine: int) -> str | None:
+        at = self._name_field(coroutine)
+        return None if at is None else self._heap.text(self._heap.field(coroutine, at))

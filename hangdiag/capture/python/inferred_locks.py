@@ -1,0 +1,120 @@
+"""Who holds and who wants each lock, from the source's `with` blocks and the addresses of py-spy's locals.
+
+Two expressions are one lock when they are the same text over the same objects. Aliases are not seen.
+"""
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from hangdiag.capture.python.source import Use, scope_at
+from hangdiag.model import Basis, Frame, LockUse, Process, Thread
+
+Addresses = Mapping[str, int]  # One frame's locals, by name.
+
+
+class _Local(msgspec.Struct):
+    """Without py-spy's `repr`, which would hold the value."""
+
+    name: str
+    addr: int
+
+
+class _Frame(msgspec.Struct):
+    locals: list[_Local] | None = None
+
+
+class _Thread(msgspec.Struct):
+    thread_id: int
+    frames: list[_Frame]
+
+
+def local_addresses(dump: str) -> dict[int, list[Addresses]]:
+    """For each frame, by the thread's ident."""
+    return {
+        thread.thread_id: [{local.name: local.addr for local in frame.locals or ()} for frame in thread.frames]
+        for thread in msgspec.json.decode(dump, type=list[_Thread])
+    }
+
+
+def with_inferred_locks(process: Process, addresses: Mapping[int, Sequence[Addresses]], root: str) -> Process:
+    uses = {
+        thread.id: _uses(process.id, thread, addresses[thread.ident], root)
+        for thread in process.threads
+        if thread.ident is not None and thread.ident in addresses
+    }
+    held = {use.key for holds, _ in uses.values() for use in holds}
+
+    def locks(holds: list[LockUse], entering: list[LockUse]) -> tuple[LockUse, ...]:
+        if not entering:
+            return tuple(holds)
+        # In `with a, b:` it waits for the first that is known to be taken, and failing that for the last.
+        at = next((index for index, use in enumerate(entering) if use.key in held), len(entering) - 1)
+        return (*holds, *(replace(use, role="holds") for use in entering[:at]), entering[at])
+
+    threads = (replace(t, locks=locks(*uses[t.id])) if t.id in uses else t for t in process.threads)
+    return replace(process, threads=tuple(threads))
+
+
+def _uses(
+    process_id: str, thread: Thread, addresses: Sequence[Addresses], root: str
+) -> tuple[list[LockUse], list[LockUse]]:
+    """The locks that it holds, innermost first, and those that it is entering."""
+    frames = thread.python or ()
+    is_blocked = thread.syscall.name == "futex" if thread.syscall else not thread.holds_gil
+    asker = 1 if frames and _is_threading(frames[0], "__enter__") else 0
+    holds: list[LockUse] = []
+    entering: list[LockUse] = []
+    for index, (frame, variables) in enumerate(zip(frames, addresses, strict=False)):
+        if not frame.file or not frame.line:
+            continue
+        scope = scope_at(root + frame.file, frame.line)
+        pending = [use for use in (*scope.entered, scope.acquiring) if use and use.line >= frame.line]
+        taken = [use for use in (*scope.acquired, *scope.entered) if use.line < frame.line]
+        taken = [use for use in reversed(taken) if use.label not in scope.released]
+        holds += _described(taken, "holds", process_id, index, frame, variables)
+        if index == asker and is_blocked and not thread.wants_gil and frame.module != "threading":
+            entering = _described(pending, "wants", process_id, index, frame, variables)
+    if frames and _is_threading(frames[0], "wait"):
+        # Condition.wait() has let go of the lock that its nearest caller took.
+        holds = [use for use in holds if use.frame][1:]
+    return holds, entering
+
+
+def _is_threading(frame: Frame, name: str) -> bool:
+    return frame.module == "threading" and frame.name == name
+
+
+def _described(
+    uses: Sequence[Use],
+    role: Literal["holds", "wants"],
+    process_id: str,
+    index: int,
+    frame: Frame,
+    variables: Addresses,
+) -> list[LockUse]:
+    return [
+        LockUse(key=f"{process_id}/{key}", label=use.label, role=role, frame=index, line=use.line, basis=Basis.INFERRED)
+        for use in uses
+        if (key := _identity(use.expression, frame, variables))
+    ]
+
+
+def _identity(node: ast.expr, frame: Frame, variables: Addresses) -> str | None:
+    """None for a call, whose result is a new object each time."""
+    match node:
+        case ast.Name(id=name) if name in variables:
+            return f"{variables[name]:#x}"
+        case ast.Name(id=name) if name not in ("self", "cls"):
+            return f"{frame.file}:{name}"
+        case ast.Attribute(value=owner, attr=name):
+            base = _identity(owner, frame, variables)
+            return base and f"{base}.{name}"
+        case ast.Subscript(value=owner, slice=item):
+            base = _identity(owner, frame, variables)
+            position = hash(item.value) if isinstance(item, ast.Constant) else _identity(item, frame, variables)
+            return f"{base}[{position}]" if base and position is not None else None
+    return None

@@ -1,0 +1,110 @@
+"""Python-level facts about a process: from its memory where that can be read, otherwise from py-spy."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from hangdiag.capture.python.cpython.digest import Digest
+from hangdiag.capture.python.cpython.reader import Cache, Reader, Target
+from hangdiag.capture.python.cpython.runtime import Runtime, UnknownLayout, find_runtime
+from hangdiag.capture.system.memory import Memory, ReadError, file_mappings
+from hangdiag.capture.system.permissions import denied_gap
+from hangdiag.capture.system.procfs.system import STACK_START, own_ids
+from hangdiag.capture.system.procfs.text import read_stat, read_text
+from hangdiag.model import Audit, Gap, Process, ThreadId
+
+PY_SPY_DEADLINE_S = 5.0
+# Libraries that keep threads, or that wait by spinning.
+_TELLING_LIBRARY = re.compile(r"/(libgomp|libomp|libiomp|libtbb|libcuda|libnccl|libamdhip|libmpi|libtorch)[^/]*$")
+
+
+def with_py_spy_stacks(process: Process, sudo: bool) -> tuple[Process, list[Gap]]:
+    from hangdiag.capture.python.pyspy import add_python_stacks
+
+    return add_python_stacks(process, deadline_s=PY_SPY_DEADLINE_S, sudo=sudo)
+
+
+def loaded_libraries(pid: int) -> tuple[str, ...]:
+    paths = {line.rpartition(" ")[2] for line in read_text(f"/proc/{pid}/maps").splitlines() if "/lib" in line}
+    return tuple(sorted({match[1] for path in paths if (match := _TELLING_LIBRARY.search(path))}))
+
+
+class Interpreters:
+    def __init__(self, *, sudo: bool) -> None:
+        self._sudo = sudo
+        # A process and its forks share their addresses, so what was learnt of one holds for all.
+        self._families: dict[tuple[str, str], tuple[Runtime, Cache]] = {}
+        self._family_of: dict[int, tuple[str, str]] = {}
+
+    def keep_only(self, pids: Collection[int]) -> None:
+        """Forget the processes that are gone, so that a long run's memory stays flat."""
+        self._family_of = {pid: family for pid, family in self._family_of.items() if pid in pids}
+        self._families = {family: self._families[family] for family in self._family_of.values()}
+
+    def read(self, process: Process, moving: Collection[int]) -> tuple[Process, list[Gap], dict[ThreadId, Digest]]:
+        pid = process.pid
+        if pid is None or not process.threads:
+            return process, [], {}
+        try:
+            with Memory(pid) as memory:
+                target = self._target(memory, [thread.tid for thread in process.threads if thread.tid])
+                if target is None:
+                    return process, [], {}
+                reader = Reader(memory, target)
+                process, digests = reader.read(process, moving)
+                return process, reader.gaps, digests
+        except PermissionError:
+            if not self._sudo:
+                return process, [denied_gap("memory", pid)], {}
+            gaps = []
+        except UnknownLayout as error:
+            detail = f"{error}, so locks, queues and tasks were not read"
+            gaps = [Gap(source="memory", reason="unsupported", detail=detail, process=process.id)]
+        except ReadError as error:
+            gaps = [Gap(source="memory", reason="failed", detail=str(error), process=process.id)]
+        except OSError:
+            return process, [], {}  # It has exited.
+        process, more = with_py_spy_stacks(process, self._sudo)
+        return process, gaps + more, {}
+
+    def digest(self, pid: int, tid: int) -> Digest | None:
+        with suppress(OSError, ReadError, UnknownLayout), Memory(pid) as memory:
+            target = self._target(memory, [tid])
+            return target and Reader(memory, target).digest(tid)
+        return None
+
+    def audit(self, process: Process, audit: Audit) -> Audit:
+        """The audit as it is, where the interpreter cannot be read: it then rules nothing out."""
+        with suppress(OSError, ReadError, UnknownLayout), Memory(process.pid or 0) as memory:
+            if target := self._target(memory, [thread.tid for thread in process.threads if thread.tid]):
+                return Reader(memory, target).audit(process, audit)
+        return audit
+
+    def _target(self, memory: Memory, tids: Collection[int]) -> Target | None:
+        pid = memory.pid
+        executable = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+        family = (executable, "".join(read_stat(f"/proc/{pid}")[STACK_START : STACK_START + 1]))
+        if family not in self._families:
+            # "Not Python" is not remembered: a program that is just starting has not loaded libpython yet.
+            if not (runtime := find_runtime(memory, file_mappings(pid), executable)):
+                return None
+            self._families[family] = runtime, Cache()
+        self._family_of[pid] = family
+        in_our_mounts = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
+        root = "" if in_our_mounts else f"/proc/{pid}/root"
+        return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids))
+
+
+def _command_text(pid: int) -> str | None:
+    words = read_text(f"/proc/{pid}/cmdline").split("\0")
+    return next((text for flag, text in pairwise(words[1:]) if re.fullmatch(r"-\w*c", flag)), None)
+
+
+def with_libraries(process: Process) -> Process:
+    """Only where they can matter, as the map of a large process takes milliseconds to read."""
+    telling = process.forked_without_exec or any(thread.state == "running" for thread in process.threads)
+    return replace(process, libraries=loaded_libraries(process.pid)) if process.pid and telling else process

@@ -1,0 +1,207 @@
+"""What the program's source says around a line. Stored in the snapshot, so that a diagnosis needs no files."""
+
+import ast
+import linecache
+import os
+import re
+import warnings
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.model import Frame
+from hangdiag.normalise.redact import mask_source
+
+MAX_FILE_BYTES = 4 << 20
+MAX_SOURCE_LINE = 200
+_CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
+_ORDINARY_ERROR = re.compile(r"(?!.*(?:Cancel|Base))[\w.]*(?:Error|Exception|Expired|Empty|Full|Timeout|StopIteration)")
+_PLAIN_CLEAN_UP = re.compile(r"[\w.]+\.release\(\)")
+_LOCK_METHODS = ("acquire", "release")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_Loop = Literal["for", "while", "clocked", "endless"]
+_commands: dict[str, list[str]] = {}
+
+
+class Use(NamedTuple):
+    """An expression that the code enters with `with`, or calls `acquire` on."""
+
+    expression: ast.expr
+    line: int
+    label: str
+
+
+def _use(expression: ast.expr, line: int) -> Use:
+    return Use(expression, line, mask_source(ast.unparse(expression).replace("'", '"'))[:60])
+
+
+class Scope(NamedTuple):
+    """The state of one function as it reaches a line, as far as its text shows."""
+
+    entered: tuple[Use, ...] = ()  # The enclosing `with` items, outermost first.
+    acquired: tuple[Use, ...] = ()  # Earlier `acquire()` calls with no `release()` since.
+    released: frozenset[str] = frozenset()  # Labels whose latest earlier call is `release()`.
+    acquiring: Use | None = None  # An `acquire()` on the line itself.
+    loop: _Loop | None = None
+    may_catch_interrupt: bool = True  # A `try` round the line may stop a KeyboardInterrupt or a cancellation.
+
+
+def register_command(text: str) -> str:
+    """A path under which the text of `python -c TEXT` can be looked up."""
+    path = f"<command {hash(text)}>"
+    _commands[path] = text.splitlines(keepends=True)
+    return path
+
+
+def annotate(frame: Frame, root: str = "") -> Frame:
+    """The frame with its source line and loop. `root` is the target's root folder, if that is not ours."""
+    return annotate_from(frame, root + frame.file, loops=True) if frame.file else frame
+
+
+def annotate_from(frame: Frame, path: str, *, loops: bool) -> Frame:
+    lines = _lines(path)
+    if not frame.line or frame.line > len(lines):
+        return frame
+    source = mask_source(lines[frame.line - 1].strip())[:MAX_SOURCE_LINE]
+    loop = scope_at(path, frame.line).loop if loops and _may_be_in_loop(lines, frame.line) else None
+    return replace(frame, source=source, loop=loop)
+
+
+@lru_cache(maxsize=4096)
+def scope_at(path: str, line: int) -> Scope:
+    function = _function_at(path, line)
+    if function is None:
+        return Scope()
+    nodes = _own_nodes(function)
+    around = [node for node in nodes if isinstance(node, ast.stmt) and _spans(node, line)]
+    entered = [
+        _use(item.context_expr, item.context_expr.lineno)
+        for node in around
+        if isinstance(node, ast.With | ast.AsyncWith)
+        for item in node.items
+    ]
+    latest: dict[str, Use | None] = {}
+    acquiring = None
+    for node in nodes:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _LOCK_METHODS:
+            use = _use(node.func.value, node.lineno)
+            if node.func.attr == "acquire" and _spans(node, line):
+                if acquiring:
+                    latest[acquiring.label] = acquiring
+                acquiring = use
+            elif node.lineno < line:
+                latest[use.label] = use if node.func.attr == "acquire" else None
+    acquired = tuple(use for use in latest.values() if use)
+    released = frozenset(label for label, use in latest.items() if not use)
+    return Scope(
+        tuple(entered), acquired, released, acquiring, _loop_of(around), any(map(_may_catch_interrupt, around))
+    )
+
+
+def _lines(path: str) -> list[str]:
+    if path in _commands:
+        return _commands[path]
+    # Opening a FIFO or a device in place of a source file would block.
+    if path not in linecache.cache and not (os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES):
+        return []
+    return linecache.getlines(path)
+
+
+def _indent(text: str) -> int:
+    return len(text) - len(text.lstrip())
+
+
+def _headers_above(lines: list[str], line: int) -> list[int]:
+    """Indexes of the line and of those that open the blocks around it, as far as the nearest `def`."""
+    found, depth = [line - 1], _indent(lines[line - 1])
+    for index in range(line - 2, -1, -1):
+        text = lines[index].lstrip()
+        if depth == 0:
+            break
+        if text and text[0] not in "#)]}" and _indent(lines[index]) < depth:
+            found.append(index)
+            depth = _indent(lines[index])
+            if text.startswith(("def ", "async def ")):
+                break
+    return found
+
+
+def _may_be_in_loop(lines: list[str], line: int) -> bool:
+    """A quick look at the indentation, which saves parsing for most frames."""
+    return any(re.search(r"\b(?:for|while)\b", lines[index]) for index in _headers_above(lines, line))
+
+
+def _function_at(path: str, line: int) -> ast.AST | None:
+    lines = _lines(path)
+    if not 0 < line <= len(lines):
+        return None
+    # One function parses far sooner than its file, and also when the file has syntax newer than our Python's.
+    start = _headers_above(lines, line)[-1]
+    depth, end = _indent(lines[start]), line
+    while end < len(lines) and (_indent(lines[end]) > depth or lines[end].strip()[:1] in "#)"):
+        end += 1
+    opening = "\n" * (start - 1) + "if 1:\n" if depth else "\n" * start
+    tree = _parse(opening + "".join(lines[start:end])) if "def " in lines[start] else None
+    tree = tree or _parse("".join(lines))
+    if tree is None:
+        return None
+    scopes = [node for node in ast.walk(tree) if isinstance(node, _SCOPES[:2]) and _spans(node, line)]
+    return scopes[-1] if scopes else tree
+
+
+@lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return bool(getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", 0))
+
+
+def _own_nodes(parent: ast.AST) -> list[ast.AST]:
+    """In source order, without the bodies of nested functions."""
+    found, pending = [], list(ast.iter_child_nodes(parent))[::-1]
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, _SCOPES):
+            found.append(node)
+            pending += list(ast.iter_child_nodes(node))[::-1]
+    return found
+
+
+def _may_catch_interrupt(statement: ast.stmt) -> bool:
+    """Even code that only cleans up, and then raises again, may exit with success on the way."""
+    caught = [handler.type for handler in getattr(statement, "handlers", ())]
+    names = [each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind])]
+    are_ordinary = all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names)
+    last = (ast.unparse(each) for each in getattr(statement, "finalbody", ()))
+    return not (are_ordinary and all(map(_PLAIN_CLEAN_UP.fullmatch, last)))
+
+
+def _loop_of(around: list[ast.stmt]) -> _Loop | None:
+    whiles = [node for node in around if isinstance(node, ast.While)]
+    if not whiles:
+        return "for" if any(isinstance(node, ast.For | ast.AsyncFor) for node in around) else None
+    kinds = [_while_kind(node) for node in whiles]
+    return "clocked" if "clocked" in kinds else kinds[-1]
+
+
+def _leaves(node: ast.AST) -> bool:
+    return any(
+        isinstance(inner, ast.Break | ast.Return | ast.Raise)
+        or (isinstance(inner, ast.Call) and ast.unparse(inner.func).endswith("exit"))
+        for inner in _own_nodes(node)
+    )
+
+
+def _while_kind(loop: ast.While) -> _Loop:
+    tests = [loop.test, *(node.test for node in _own_nodes(loop) if isinstance(node, ast.If) and _leaves(node))]
+    if any(_CLOCK.search(ast.unparse(test)) for test in tests):
+        return "clocked"
+    return "endless" if isinstance(loop.test, ast.Constant) and not _leaves(loop) else "while"

@@ -1,0 +1,98 @@
+"""A system without /proc, such as macOS: psutil for processes and activity, lsof for open files."""
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, TypeVar
+
+import psutil
+
+from hangdiag.capture.system import lsof
+from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
+from hangdiag.capture.system.permissions import denied_gap
+from hangdiag.capture.workers.channel import Failure
+from hangdiag.model import Gap, OpenFile, Process, Thread
+from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_text
+
+T = TypeVar("T")
+
+_PROCESS_STATES: dict[str, Literal["alive", "stopped", "traced", "zombie"]] = {
+    psutil.STATUS_STOPPED: "stopped",
+    psutil.STATUS_TRACING_STOP: "traced",
+    psutil.STATUS_ZOMBIE: "zombie",
+}
+
+
+class PortableSystem:
+    """Without root, macOS shows nothing of single threads. The main thread stands for its whole process."""
+
+    def descendants(self, pid: int) -> list[int]:
+        try:
+            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def counters(self, pid: int) -> dict[int, Counters]:
+        try:
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    return {}
+                times, switches = process.cpu_times(), process.num_ctx_switches()
+        except psutil.AccessDenied:
+            return {pid: Counters(0.0, 0, 0)}
+        except psutil.Error:
+            return {}
+        return {pid: Counters(times.user + times.system, switches.voluntary, 0)}
+
+    def read_processes(self, pids: Sequence[int]) -> tuple[list[Process], list[Gap]]:
+        processes: list[Process] = []
+        gaps: list[Gap] = []
+        files: dict[int, list[OpenFile]] = {}
+        try:
+            files = lsof.open_files(pids) if pids else {}
+        except Failure as failure:
+            remedy = "Install lsof." if failure.reason == "missing" else None
+            gaps.append(Gap(source="lsof", reason=failure.reason, detail=failure.detail, remedy=remedy))
+        for pid in pids:
+            try:
+                processes.append(_read(psutil.Process(pid), files.get(pid)))
+            except psutil.AccessDenied:
+                gaps.append(denied_gap("psutil", pid))
+            except psutil.NoSuchProcess:
+                continue
+        return processes, gaps
+
+    def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
+        with contextlib.suppress(Failure):
+            everyone = lsof.open_files(None) if keys else {}
+            return [pid for pid, files in everyone.items() if pid not in known and any(f.key in keys for f in files)]
+        return []
+
+
+def _read(process: psutil.Process, files: list[OpenFile] | None) -> Process:
+    pid = process.pid
+    with process.oneshot():
+        status = process.status()
+        state = _PROCESS_STATES.get(status, "alive")
+        environment = allowed_environment(_if_allowed(process.environ) or {})
+        main = Thread(id=thread_id(pid, pid), tid=pid, is_main=True, state="stopped" if state == "stopped" else None)
+        return Process(
+            id=process_id(pid),
+            pid=pid,
+            host=HOST,
+            parent=process_id(process.ppid()),
+            name=mask_text(_if_allowed(process.name) or "") or None,
+            argv=mask_arguments(_if_allowed(process.cmdline) or ()),
+            threads=() if state == "zombie" else (main,),
+            state=state,
+            started=_if_allowed(process.create_time),
+            environment=environment,
+            files=None if files is None else tuple(files),
+        )
+
+
+def _if_allowed(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except (psutil.AccessDenied, psutil.ZombieProcess):
+        return None

@@ -1,0 +1,109 @@
+"""The kernel's part of an audit: counts, socket timeouts, timers, signal handlers and threads that have ended."""
+
+import os
+import re
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from hangdiag.capture.system.base import process_id
+from hangdiag.capture.system.procfs.sockets import has_own_timeout
+from hangdiag.capture.system.procfs.syscalls import has_second_descriptor
+from hangdiag.capture.system.procfs.system import CAUGHT, waited_fds
+from hangdiag.capture.system.procfs.text import list_numbers, read_stat, read_text
+from hangdiag.model import Audit, Process, Thread
+
+_MINOR_FAULTS, _IGNORED = 10, 33  # Field numbers in proc(5).
+_NAMES = {each.value: each.name for each in signal.Signals}
+_TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
+_IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
+_MAY_SET_TRAP = re.compile(r"\b(?:trap|source|eval)\b|(?<![^\s;&|(])\. ")
+_SYMBOLS_WITHIN = 1 << 20
+NAMES_ALARM = re.compile(r"\b(?:u?alarm|setitimer)\b")
+# What native code catches for itself: crashes, for a last traceback, and libc's two signals.
+_ROUTINE = frozenset(("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "signal 32", "signal 33"))
+_SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh"))
+
+
+def signal_name(number: int) -> str:
+    return _NAMES.get(number, f"signal {number}")
+
+
+def checked_audit(process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
+    """The process's assumed audit, less all that cannot be confirmed. None if the process has gone."""
+    pid, assumed = process.pid or 0, process.audit
+    if assumed is None or process.state == "zombie":
+        return assumed
+    if not (stat := read_stat(f"/proc/{pid}")):
+        return None
+    tasks = [f"/proc/{pid}/task/{tid}" for tid in list_numbers(f"/proc/{pid}/task")]
+    # The process's total keeps the page faults of its ended threads, however briefly they lived.
+    live_faults = sum(int(each[_MINOR_FAULTS]) for each in map(read_stat, tasks) if each)
+    children = [process_id(int(child)) for task in tasks for child in read_text(f"{task}/children").split()]
+    endless = set(assumed.endless)
+    caught = [signal_name(bit + 1) for bit in range(64) if int(stat[CAUGHT]) >> bit & 1]
+    script = _script_of(process)
+    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
+    if script is not None and not _MAY_SET_TRAP.search(script):
+        routine |= {"SIGCHLD", "SIGINT"}
+    audit = replace(
+        assumed,
+        thread_count=len(tasks),
+        file_count=len(list_numbers(f"/proc/{pid}/fd")),
+        children=tuple(dict.fromkeys((*assumed.children, *children))),
+        endless=tuple(
+            each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
+        ),
+        inert=(),
+        handlers=tuple(name for name in caught if name not in routine),
+        catches_interrupt=_outlives_ctrl_c(stat, children),
+        may_have_timer=_may_have_timer(process, caught, script),
+        lost_threads=int(stat[_MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
+    )
+    return check_python(process, audit) if process.python_version else audit
+
+
+def _outlives_ctrl_c(stat: list[str], children: list[str]) -> bool:
+    """It ignores Ctrl-C, as os.system() does, and a child does not."""
+    stats = (read_stat(f"/proc/{child.rpartition('/')[2]}") for child in children)
+    ignoring = [bool(int(each[_IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
+    return ignoring[0] and not all(ignoring)
+
+
+def _script_of(process: Process) -> str | None:
+    """A shell's `-c` text, or the script that it keeps open on a high descriptor. None if it has neither."""
+    if process.name not in _SHELLS and not any(word in _SHELLS for word in map(os.path.basename, process.argv[:1])):
+        return None
+    words = read_text(f"/proc/{process.pid}/cmdline").split("\0")
+    texts = words if any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words) else []
+    high = (each for each in process.files or () if each.fd >= 10 and each.kind == "file" and each.mode == "r")
+    for path in (f"/proc/{process.pid}/fd/{each.fd}" for each in high):
+        with suppress(OSError):
+            texts += [read_text(path)] if os.path.isfile(path) and os.path.getsize(path) < _SYMBOLS_WITHIN else []
+    return "\n".join(texts) or None
+
+
+def _may_have_timer(process: Process, caught: list[str], script: str | None) -> bool:
+    """The kernel lists POSIX timers, but not alarms. So look for a handler, or for a program that could set one."""
+    if read_text(f"/proc/{process.pid}/timers"):
+        return True
+    if script is not None and all(each.syscall and each.syscall.name == "wait" for each in process.threads):
+        return bool(NAMES_ALARM.search(script))  # With an EXIT trap it catches SIGALRM, as it does any fatal signal.
+    if not _TIMER_SIGNALS.isdisjoint(caught) or process.python_version:
+        return not _TIMER_SIGNALS.isdisjoint(caught)
+    try:
+        with open(f"/proc/{process.pid}/exe", "rb") as program:
+            return bool(_IMPORTS_ALARM.search(program.read(_SYMBOLS_WITHIN)))
+    except OSError:
+        return True
+
+
+def _has_no_hidden_end(process: Process, thread: Thread) -> bool:
+    pid, call, fds = process.pid or 0, thread.syscall, waited_fds(thread)
+    if not (call and fds) or call.name in ("poll", "epoll"):
+        return True
+    if any(file.kind == "socket" and file.fd in fds for file in process.files or ()):
+        return has_own_timeout(pid, fds[0], sending=bool(call.write_fds)) is False
+    return not has_second_descriptor(read_text(f"/proc/{pid}/task/{thread.tid}/syscall"))

@@ -1,0 +1,111 @@
+"""A process's open files."""
+
+import fcntl
+import os
+import re
+import stat
+import termios
+from array import array
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Literal
+
+from msgspec.structs import replace
+
+from hangdiag.capture.system.base import HOST
+from hangdiag.capture.system.procfs.inodes import inode_at
+from hangdiag.capture.system.procfs.text import read_fields, read_text
+from hangdiag.model import OpenFile
+from hangdiag.normalise.redact import mask_text
+
+MAX_FILES = 20_000
+_LOCK = re.compile(r"^lock:\s+\d+: (\w+)\s+\w+\s+(READ|WRITE)", re.MULTILINE)
+
+
+def file_key(target: str) -> str:
+    """For a pipe or a socket, whose link in /proc/PID/fd gives its inode."""
+    return f"{HOST}/{target}"
+
+
+def open_keys(pid: int) -> set[str]:
+    """Raises OSError when the process's descriptors may not be listed."""
+    return {_key(pid, fd, target) for fd, target in link_targets(pid).items()}
+
+
+def _key(pid: int, fd: int, target: str) -> str:
+    if target.startswith(("pipe:", "socket:")):
+        return file_key(target)
+    with suppress(OSError):
+        if target.endswith("/ptmx"):  # A pseudo-terminal's master shares its key with the far end, as a pipe's ends do.
+            return inode_at(f"/proc/{pid}/root{_far_terminal(pid, fd)}").key
+        if target.startswith("/"):
+            return inode_at(f"/proc/{pid}/fd/{fd}").key
+    # Every eventfd, epoll, signalfd and the like has the same link and the same inode, so none equals another.
+    return f"{HOST}/{pid}/fd/{fd}"
+
+
+def _far_terminal(pid: int, fd: int) -> str:
+    return f"/dev/pts/{read_fields(f'/proc/{pid}/fdinfo/{fd}').get('tty-index')}"
+
+
+def link_targets(pid: int) -> dict[int, str]:
+    """Raises OSError when the process's descriptors may not be listed."""
+    targets = {}
+    folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in os.listdir(folder)[:MAX_FILES]:
+            with suppress(FileNotFoundError):
+                targets[int(name)] = os.readlink(name, dir_fd=folder)
+    finally:
+        os.close(folder)
+    return targets
+
+
+def read_files(pid: int, outside: Collection[str]) -> tuple[OpenFile, ...]:
+    files = []
+    for fd, target in link_targets(pid).items():
+        with suppress(FileNotFoundError):
+            files.append(_read_file(pid, fd, target, outside))
+    return tuple(files)
+
+
+def _read_file(pid: int, fd: int, target: str, outside_keys: Collection[str]) -> OpenFile:
+    link, key = f"/proc/{pid}/fd/{fd}", _key(pid, fd, target)
+    outside = key in outside_keys
+    if target.startswith("socket:"):
+        return OpenFile(fd=fd, kind="socket", key=key, label=target, outside=outside)
+    access = os.lstat(link).st_mode & (stat.S_IRUSR | stat.S_IWUSR)
+    mode: Literal["r", "w", "rw"] = "r" if access == stat.S_IRUSR else "w" if access == stat.S_IWUSR else "rw"
+    if target.startswith("pipe:"):
+        return OpenFile(fd=fd, kind="pipe", key=key, label=target, mode=mode, outside=outside)
+    if target.endswith("/ptmx"):
+        return OpenFile(fd=fd, kind="tty", key=key, label=target, peer=_far_terminal(pid, fd), outside=outside)
+    if target.startswith(("/dev/pts/", "/dev/tty", "/dev/console")):
+        return OpenFile(fd=fd, kind="tty", key=key, label=target, mode=mode, outside=outside)
+    if not target.startswith("/"):
+        return OpenFile(fd=fd, kind="other", key=key, label=target, mode=mode)
+    file = OpenFile(fd=fd, kind="file", key=key, label=mask_text(target), mode=mode, outside=outside)
+    with suppress(OSError):  # A stale handle on a network mount.
+        if stat.S_ISFIFO(inode_at(link).mode):
+            return replace(file, kind="fifo")
+    return _with_lock(pid, file)
+
+
+def _with_lock(pid: int, file: OpenFile) -> OpenFile:
+    if held := _LOCK.search(read_text(f"/proc/{pid}/fdinfo/{file.fd}")):
+        style: Literal["flock", "posix"] = "posix" if held[1] == "POSIX" else "flock"
+        return replace(file, lock="shared" if held[2] == "READ" else "exclusive", lock_style=style)
+    return file
+
+
+def with_fill_level(pid: int, pipe: OpenFile) -> OpenFile:
+    """For a pipe that has a reader already, so that being one for a moment changes nothing."""
+    with suppress(OSError):
+        fd = os.open(f"/proc/{pid}/fd/{pipe.fd}", os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            queued = array("i", [0])
+            fcntl.ioctl(fd, termios.FIONREAD, queued)
+            return replace(pipe, queued=queued[0], capacity=fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
+        finally:
+            os.close(fd)
+    return pipe

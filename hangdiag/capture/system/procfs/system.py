@@ -1,0 +1,217 @@
+"""Linux's answers to capture.system.System."""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+from typing import Literal
+
+from msgspec.structs import replace
+
+from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
+from hangdiag.capture.system.memory import Memory
+from hangdiag.capture.system.permissions import denied_gap
+from hangdiag.capture.system.procfs import files as open_files
+from hangdiag.capture.system.procfs.sockets import SocketTable, has_own_timeout, network_namespace
+from hangdiag.capture.system.procfs.syscalls import Decoder, from_wait_channel
+from hangdiag.capture.system.procfs.text import list_numbers, read_fields, read_stat, read_text
+from hangdiag.model import Gap, OpenFile, Process, Thread
+from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_text
+
+# Field numbers in proc(5).
+NAME, STATE, PARENT, FLAGS, USER_TIME, SYSTEM_TIME, START_TIME, STACK_START, CAUGHT = 2, 3, 4, 9, 14, 15, 22, 28, 34
+_FORKED_WITHOUT_EXEC = 0x40
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+_THREAD_STATES: dict[str, Literal["running", "sleeping", "disk", "stopped"]] = {
+    "R": "running",
+    "D": "disk",
+    "T": "stopped",
+    "t": "stopped",
+}
+_PROCESS_STATES: dict[str, Literal["stopped", "traced"]] = {"T": "stopped", "t": "traced"}
+
+
+def own_ids(pid: int, tids: Collection[int]) -> dict[int, int]:
+    """From the ids that a process knows its threads by, to ours. They differ when it is in a container."""
+    with suppress(OSError):
+        if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
+            return {_innermost_id(f"/proc/{pid}/task/{tid}", tid): tid for tid in tids}
+    return {tid: tid for tid in tids}
+
+
+def _innermost_id(folder: str, default: int) -> int:
+    return int(read_fields(f"{folder}/status").get("NSpid", str(default)).split()[-1])
+
+
+class ProcfsSystem:
+    def __init__(self) -> None:
+        self._lists_children = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+        self._has_schedstat = read_text("/proc/self/schedstat").split()[:1] not in ([], ["0"])
+        self._ours = open_files.open_keys(os.getpid())
+        self._latest: dict[int, dict[int, Counters]] = {}
+
+    def descendants(self, pid: int) -> list[int]:
+        by_parent: dict[int, list[int]] = defaultdict(list)
+        if not self._lists_children:
+            for other in list_numbers("/proc"):
+                if stat := read_stat(f"/proc/{other}"):
+                    by_parent[int(stat[PARENT])].append(other)
+        found = [pid]
+        for parent in found:
+            found += self._children(parent) if self._lists_children else by_parent.pop(parent, [])
+        self._latest = {each: self._latest[each] for each in found if each in self._latest}
+        return list(dict.fromkeys(found[1:]))
+
+    @staticmethod
+    def _children(pid: int) -> list[int]:
+        lists = (read_text(f"/proc/{pid}/task/{tid}/children") for tid in list_numbers(f"/proc/{pid}/task"))
+        return [int(child) for text in lists for child in text.split()]
+
+    def counters(self, pid: int) -> dict[int, Counters]:
+        earlier = self._latest.get(pid, {})
+        found = {tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in list_numbers(f"/proc/{pid}/task")}
+        self._latest[pid] = {tid: counters for tid, counters in found.items() if counters}
+        return self._latest[pid]
+
+    def thread_counters(self, pid: int, tid: int, earlier: Counters | None = None) -> Counters | None:
+        folder = f"/proc/{pid}/task/{tid}"
+        if self._has_schedstat and (numbers := read_text(f"{folder}/schedstat").split()):
+            cpu_s, wakeups = int(numbers[0]) / 1e9, int(numbers[2])
+        elif stat := read_stat(folder):
+            cpu_s = (int(stat[USER_TIME]) + int(stat[SYSTEM_TIME])) * _TICK_S
+            wakeups = int(read_fields(f"{folder}/status").get("voluntary_ctxt_switches", 0))
+        else:
+            return None
+        if earlier and earlier[:2] == (cpu_s, wakeups):
+            return earlier
+        words = read_text(f"{folder}/io").split()
+        return Counters(cpu_s, wakeups, int(words[1]) + int(words[3]) if words else 0)
+
+    def read_processes(self, pids: Sequence[int]) -> tuple[list[Process], list[Gap]]:
+        gaps: list[Gap] = []
+        processes = [process for pid in pids if (process := self._read_process(pid, gaps))]
+        return processes, gaps
+
+    def with_sockets(self, processes: Sequence[Process]) -> list[Process]:
+        """Describe the sockets of each process that waits on one. Listing the machine's sockets takes milliseconds."""
+        tables: dict[str, SocketTable] = {}
+        described = []
+        for process in processes:
+            waited = {fd for thread in process.threads for fd in waited_fds(thread)}
+            if process.pid and any(file.kind == "socket" and file.fd in waited for file in process.files or ()):
+                namespace = network_namespace(process.pid)
+                table = tables[namespace] = tables.get(namespace) or SocketTable(process.pid)
+                files = tuple(map(table.describe, process.files or ()))
+                sockets = {file.fd for file in files if file.kind == "socket" and file.peer_key}
+                threads = tuple(_with_socket_timeout(process.pid, thread, sockets) for thread in process.threads)
+                process = replace(process, files=files, threads=threads)
+            described.append(process)
+        return described
+
+    def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
+        found = []
+        for pid in list_numbers("/proc") if keys else ():
+            with suppress(OSError):
+                if pid not in known and not open_files.open_keys(pid).isdisjoint(keys):
+                    found.append(pid)
+        return found
+
+    def _read_process(self, pid: int, gaps: list[Gap]) -> Process | None:
+        if not (stat := read_stat(f"/proc/{pid}")):
+            return None
+        caught = int(stat[CAUGHT])
+        process = Process(
+            id=process_id(pid),
+            pid=pid,
+            host=HOST,
+            parent=process_id(int(stat[PARENT])),
+            name=mask_text(stat[NAME]),
+            state=_PROCESS_STATES.get(stat[STATE], "alive"),
+            started=int(stat[START_TIME]) * _TICK_S,
+            forked_without_exec=bool(int(stat[FLAGS]) & _FORKED_WITHOUT_EXEC),
+            caught_signals=tuple(each.name for each in signal.Signals if caught >> (each - 1) & 1),
+        )
+        tids = list_numbers(f"/proc/{pid}/task")
+        if stat[STATE] in "ZX" and len(tids) <= 1:
+            return replace(process, state="zombie", files=())
+        threads = self._read_threads(pid, tids)
+        files = None
+        try:
+            files = self._read_files(pid, threads)
+        except PermissionError:
+            gaps.append(denied_gap("procfs", pid))
+        except OSError:
+            return None
+        variables = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
+        return replace(
+            process,
+            argv=mask_arguments(read_text(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")),
+            environment=allowed_environment({name: value for name, _, value in variables}),
+            threads=threads,
+            files=files,
+        )
+
+    def _read_threads(self, pid: int, tids: Sequence[int]) -> tuple[Thread, ...]:
+        with ExitStack() as stack:
+            decoder = None
+            with suppress(OSError):
+                decoder = Decoder(
+                    stack.enter_context(Memory(pid)), own_ids(pid, tids), lambda own: self._child(pid, own)
+                )
+            threads = (_read_thread(pid, tid, decoder) for tid in tids)
+            return tuple(filter(None, threads))
+
+    def _child(self, parent: int, own_id: int) -> int:
+        """Our id for the child that its parent knows by this one."""
+        if parent in own_ids(parent, [parent]):
+            return own_id
+        return next((child for child in self.descendants(parent) if own_id in own_ids(child, [child])), own_id)
+
+    def _read_files(self, pid: int, threads: Sequence[Thread]) -> tuple[OpenFile, ...]:
+        writes = [thread.syscall for thread in threads if thread.syscall and thread.syscall.name == "write"]
+
+        def is_blocked(file: OpenFile) -> bool:
+            return file.mode == "w" and any(file.fd in call.write_fds or not call.write_fds for call in writes)
+
+        files = open_files.read_files(pid, self._ours)
+        return tuple(
+            open_files.with_fill_level(pid, file) if file.kind == "pipe" and is_blocked(file) else file
+            for file in files
+        )
+
+
+def waited_fds(thread: Thread) -> tuple[int, ...]:
+    return (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ()
+
+
+def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> Thread:
+    call, fds = thread.syscall, waited_fds(thread)
+    blocks = call and call.name in ("read", "recv", "write", "send") and fds and fds[0] in sockets
+    if call and blocks and has_own_timeout(pid, fds[0], sending=bool(call.write_fds)):
+        return replace(thread, syscall=replace(call, timed=True))
+    return thread
+
+
+def _read_thread(pid: int, tid: int, decoder: Decoder | None) -> Thread | None:
+    folder = f"/proc/{pid}/task/{tid}"
+    stat = read_stat(folder)
+    if not stat or stat[STATE] in "ZX":
+        return None
+    state = _THREAD_STATES.get(stat[STATE], "sleeping")
+
+    def channel() -> str:
+        return read_text(f"{folder}/wchan").strip("0")
+
+    syscall, kernel = None, tuple[str, ...]()
+    if state != "running" and decoder:
+        syscall = decoder.decode(read_text(f"{folder}/syscall"), channel)
+    elif state != "running":
+        syscall = from_wait_channel(channel())
+    if state == "disk" or (state == "sleeping" and not (decoder and syscall and syscall.name != "open")):
+        lines = read_text(f"{folder}/stack").splitlines()  # Only root may read this one.
+        kernel = tuple(line.split()[-1].partition("+")[0] for line in lines) or tuple(filter(None, [channel()]))
+    name = mask_text(stat[NAME])
+    return Thread(
+        id=thread_id(pid, tid), tid=tid, name=name, is_main=tid == pid, state=state, syscall=syscall, kernel=kernel
+    )

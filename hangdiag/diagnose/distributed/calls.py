@@ -1,0 +1,241 @@
+"""Recognise a thread that is in a call that other ranks must answer: torch.distributed, NCCL or MPI."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Literal
+
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.model import Collective, Frame, Kind, Process, Thread, ThreadId
+from hangdiag.model.ranges import fold_ranks
+
+Stage = Literal["rendezvous", "collective", "send", "recv", "teardown", "device"]
+
+GLOO_WORKER = "pt_gloo_runloop"
+SAME_INPUT_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+TEARDOWN_FRAMES = (
+    "*::~ProcessGroupGloo|*::~ProcessGroupNCCL|*ProcessGroupNCCL::shutdown|*ProcessGroupNCCL::abort*"
+    "|*ProcessGroupNCCL::waitForFutureOrTimeout|ncclCommAbort|ncclCommDestroy|ncclCommFinalize"
+)
+_C10D = "torch.distributed.distributed_c10d"
+_OPERATION = re.compile(
+    r"_?(all_reduce|all_gather|all_to_all|reduce_scatter|broadcast|reduce|gather|scatter|send|recv)"
+)
+_JOINING = (
+    f"{_C10D}.init_process_group|{_C10D}.new_group|{_C10D}._new_process_group_helper|{_C10D}._store_based_barrier"
+    "|torch.distributed.rendezvous.*|torch.distributed.elastic.*._rendezvous|torch.distributed.elastic.*.next_rendezvous"
+)
+_NATIVE_JOINING = (
+    "*::broadcastUniqueNCCLID|ncclCommInitRank*|bootstrapInit|*TCPStore::waitForWorkers|gloo::*::connectFullMesh"
+)
+# A pasted native stack has no Python frames to name the call, and may be from an old release.
+_PASTED_JOINING = "c10d::TCPStore::TCPStore|c10d::TCPStore::doWait|c10d::tcputil::connect|c10d::detail::Socket::connect"
+_PASTED_COLLECTIVE = "c10d::*Work::wait|ncclGroupEnd*|ncclAllReduce|ncclAllGather|ncclBroadcast|ncclReduceScatter"
+# Callers of collectives that leave no frame of distributed_c10d.
+_IMPLIED = (
+    ("torch.autograd.graph._engine_run_backward|torch.autograd.backward", "the gradient exchange of backward()"),
+    ("torch.distributed.utils._verify_param_shape*|torch.distributed.utils._sync_*", "DistributedDataParallel()"),
+    ("torch.nn.parallel.distributed.*", "the broadcast of DistributedDataParallel"),
+    ("torch.distributed._functional_collectives.*|torch.distributed.fsdp.*|torch.distributed.tensor.*", None),
+)
+_MPI_NAMES = (
+    "barrier|bcast|(?:all)?reduce(?:_scatter(?:_block)?)?|(?:all)?gatherv?|scatterv?|alltoall[vw]?|(?:ex)?scan"
+    "|s?send|recv|m?probe|sendrecv|wait(?:all|any|some)?|split(?:_type)?|dup|create(?:_cart)?"
+)
+_MPI_METHOD = re.compile(rf"(\w*)(?:\(\)|\])?\.({_MPI_NAMES})\(", re.IGNORECASE)
+_COMMUNICATOR = re.compile(r"(?:\w*_)?comm(?:_\w+)?", re.IGNORECASE)
+_EVERYDAY_METHODS = ("send", "recv", "wait", "split", "dup", "create", "scan", "probe")
+_MPI_FUNCTION = re.compile(rf"(?:P|ompi_)?MPI_({_MPI_NAMES}|finalize)", re.IGNORECASE)
+# A pasted stack may be cut before the public function, and leave only the implementation's.
+_MPI_INTERNAL = re.compile(
+    rf"(?:P?MPIR?|ompi_MPI|(?:ompi|mca)_coll_[a-z]+)_({_MPI_NAMES}|finalize)(?:_[\w.]+)?", re.IGNORECASE
+)
+_GLOO_FUNCTION = re.compile(
+    r"gloo::(?:\(anonymous namespace\)::)?(all(?:reduce|gather|toall)|broadcast|barrier|reduce)"
+)
+_MPI_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    thread: Thread
+    stage: Stage
+    operation: str | None  # None: a wait on a handle, which does not say what it is for.
+    backend: Literal["gloo", "mpi", "other"] = "other"
+    group: str | None = None  # The name of a sub-group.
+    members: str | None = ""  # As ranges. Empty: every rank. None: not known.
+    peer: int | None = None
+    entry: Collective | None = None  # Flight Recorder's record of it.
+    timeout_s: float | None = None  # What is left, when it is known.
+
+
+def calls_of(index: SnapshotIndex, process: Process) -> dict[ThreadId, Call]:
+    return index.once(_calls, process)
+
+
+def _calls(index: SnapshotIndex, process: Process) -> dict[ThreadId, Call]:
+    found = {}
+    for thread in process.threads:
+        if thread.task or thread.wants_gil or thread.state in ("stopped", "disk"):
+            continue
+        if any(use.role == "wants" for use in thread.locks or ()):
+            continue
+        if call := _torch_call(index, process, thread) or _mpi_call(index, process, thread):
+            found[thread.id] = call
+    return found
+
+
+def exchanging_workers(index: SnapshotIndex, process: Process) -> list[Thread]:
+    """gloo's workers wait for work with no timeout, and for other ranks with one."""
+    return [
+        thread
+        for thread in process.threads
+        if thread.name == GLOO_WORKER
+        and not thread.wants_gil
+        and bool(thread.syscall and thread.syscall.address and thread.syscall.timed)
+    ]
+
+
+def has_group(index: SnapshotIndex, process: Process) -> bool:
+    return any((thread.name or "").startswith((GLOO_WORKER, "pt_nccl")) for thread in process.threads)
+
+
+def unfinished_entry(process: Process) -> Collective | None:
+    return next((entry for entry in process.collectives or () if not entry.finished), None)
+
+
+def _torch_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call | None:
+    library = list(takewhile(lambda frame: frame.origin != "user", (thread.python or ())[:10]))
+    in_torch = any((frame.module or "").startswith("torch.") for frame in library)
+    if not (in_torch or thread.native or index.once(has_group, process)):
+        return None
+    workers = index.once(exchanging_workers, process)
+    call = _teardown(thread, workers) or (_named_call(library) if in_torch else None)
+    call = call or _unnamed_call(index, process, thread, library, bool(workers))
+    if call is None:
+        return None
+    stage, operation = call
+    values = thread.python[0].values if thread.python else {}
+    is_named = any(frame.module == _C10D for frame in library)
+    has_one_group = sum(each.name == "gloo_tcp_loop" for each in process.threads) == 1
+    members = str(values.get("members", "")) if is_named or has_one_group or stage == "rendezvous" else None
+    peers = (values.get(name) for name in ("src", "dst", *(() if members else ("group_src", "group_dst"))))
+    waiting = workers if stage not in ("send", "recv") and workers else [thread]
+    limits = [each.syscall.remaining_s for each in waiting if each.syscall and each.syscall.address]
+    timeout_s = min((limit for limit in limits if limit is not None), default=None)
+    if stage == "rendezvous":
+        timeout_s = _connection_step_s(thread)
+    found = Call(
+        thread,
+        stage,
+        operation or _exchanged_operation(process),
+        backend="gloo" if timeout_s is not None and thread.state != "running" and stage != "rendezvous" else "other",
+        group=str(values["group"]) if values.get("group") else None,
+        members=members,
+        peer=next((peer for peer in peers if isinstance(peer, int)), None) if stage in ("send", "recv") else None,
+        timeout_s=timeout_s,
+    )
+    return (
+        _with_entry(found, unfinished_entry(process), process) if stage not in ("rendezvous", "send", "recv") else found
+    )
+
+
+def _connection_step_s(thread: Thread) -> float | None:
+    """A name look-up, or the pause before another attempt to connect, ends by itself. Quick polling does not count."""
+    left_s = thread.syscall and thread.syscall.remaining_s
+    return left_s if left_s and left_s > 0.2 else None
+
+
+def _teardown(thread: Thread, workers: list[Thread]) -> tuple[Stage, None] | None:
+    joined = thread.syscall.pid if thread.syscall and thread.syscall.name == "join" else None
+    by_frames = patterns.has(thread.native, TEARDOWN_FRAMES) or patterns.has(
+        (thread.python or ())[:2], f"{_C10D}.destroy_process_group|{_C10D}._shutdown_backend"
+    )
+    # With nothing in flight, gloo's teardown needs no other rank.
+    is_local = not workers and patterns.has(thread.native, "*::~ProcessGroupGloo") and thread.syscall is not None
+    joins_worker = joined is not None and any(worker.tid == joined for worker in workers)
+    return ("teardown", None) if joins_worker or (by_frames and not is_local and thread.is_main is not False) else None
+
+
+def _named_call(library: list[Frame]) -> tuple[Stage, str | None] | None:
+    # Deeper than torch's own frames it is importing, pickling or logging, and not yet waiting.
+    if not (library[0].module or "").startswith("torch.") and not patterns.has(library, "*.elastic.*"):
+        return None
+    for frame in library:
+        if frame.module == _C10D and frame.name in ("barrier", "monitored_barrier"):
+            return "collective", "barrier"
+        if frame.module == _C10D and (named := _OPERATION.match(frame.name)):
+            return "send" if named[1] == "send" else "recv" if named[1] == "recv" else "collective", named[1]
+    if patterns.has(library, _JOINING):
+        outermost = next((each.name for each in reversed(library) if each.module == _C10D), None)
+        return "rendezvous", outermost or "the rendezvous"
+    return None
+
+
+def _unnamed_call(
+    index: SnapshotIndex, process: Process, thread: Thread, library: list[Frame], exchanging: bool
+) -> tuple[Stage, str | None] | None:
+    parked = bool(thread.python and thread.syscall and thread.syscall.address and not thread.syscall.shared)
+    on_handle = "torch._C._distributed_c10d.Work" in thread.operands and "wait(" in _line(thread)
+    implied = next(([name] for pattern, name in _IMPLIED if patterns.has(library[:2], pattern)), None)
+    if (parked and on_handle) or (parked and exchanging and implied):
+        return "collective", implied[0] if implied else None
+    if patterns.has(thread.native, "c10d::Work::wait|*WorkNCCL::wait|*WorkNCCL::synchronize*|c10d::Reducer::finalize*"):
+        return "collective", implied[0] if implied else None
+    if patterns.has(thread.native, _NATIVE_JOINING):
+        return "rendezvous", "the communicator's set-up"
+    if index.is_text and patterns.has(thread.native, _PASTED_JOINING):
+        return "rendezvous", "the store"
+    if index.is_text and patterns.has(thread.native, _PASTED_COLLECTIVE):
+        return "collective", implied[0] if implied else None
+    entries = (index.entry(thread, native=True), index.entry(thread))
+    on_device = thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries)
+    if on_device and any((each.name or "").startswith("pt_nccl") for each in process.threads):
+        return "collective" if unfinished_entry(process) else "device", None
+    return None
+
+
+def _exchanged_operation(process: Process) -> str | None:
+    names = (_GLOO_FUNCTION.match(frame.function) for thread in process.threads for frame in thread.native or ())
+    name = next((match[1] for match in names if match), None)
+    return name and name.replace("alltoall", "allto_all").replace("all", "all_", 1)
+
+
+def _with_entry(call: Call, entry: Collective | None, process: Process) -> Call:
+    """The oldest unfinished entry is what holds the rank up, even if its CPU has run ahead to a later call."""
+    if entry is None:
+        return call
+    call = replace(call, operation=entry.operation, entry=entry)
+    if entry.members and len(entry.members) != process.world_size:
+        return replace(call, group=entry.group, members=fold_ranks(entry.members))
+    return replace(call, group=None, members="") if entry.members or entry.group == "0" else call
+
+
+def _mpi_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call | None:
+    values = thread.python[0].values if thread.python else {}
+    under_mpi = any(name in process.environment for name in _MPI_VARIABLES)
+    named = _MPI_METHOD.search(_line(thread)) if values.get("mpi") or process.finalizing is None else None
+    # Without the interpreter's memory, only the line's own words say that it is MPI.
+    by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
+    asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
+    name = named[2] if named and (values.get("mpi") or by_words) and not (thread.holds_gil or asleep) else None
+    function = _MPI_INTERNAL if index.is_text else _MPI_FUNCTION
+    functions = (function.fullmatch(frame.function) for frame in reversed(thread.native or ()))
+    name = name or next((match[1] for match in functions if match), None)
+    polls = thread.syscall is None or thread.syscall.name == "sleep"
+    exiting = thread.is_main and process.finalizing and not thread.python and thread.native is None
+    if (name or "").lower() == "finalize" or (under_mpi and polls and (exiting or "MPI.Finalize(" in _line(thread))):
+        return Call(thread, "teardown", "MPI_Finalize", backend="mpi")
+    if name is None:
+        return None
+    lower, peer = name.lower(), values.get("peer")
+    members = "" if values.get("whole_world") else None
+    if lower.startswith("wait") or lower.endswith(("send", "recv", "probe")):
+        known_peer = peer if isinstance(peer, int) and peer >= 0 and members == "" else None
+        return Call(thread, "send" if lower.endswith("send") else "recv", name, "mpi", members=members, peer=known_peer)
+    return Call(thread, "collective", name, backend="mpi", members=members)
+
+
+def _line(thread: Thread) -> str:
+    return (thread.python[0].source or "")[:300] if thread.python else ""

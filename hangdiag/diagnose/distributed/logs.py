@@ -1,0 +1,134 @@
+"""What logs and Flight Recorder dumps say of a job's ranks, when there is no live process to look at."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from hangdiag.diagnose.distributed.calls import SAME_INPUT_EVERYWHERE, unfinished_entry
+from hangdiag.diagnose.distributed.jobs import name_ranks
+from hangdiag.diagnose.index.naming import as_location, place
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.model import Collective, Frame, Message, RankRow
+from hangdiag.model.ranges import fold_ranks, unfold_ranks
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """The oldest collective that some rank has not finished."""
+
+    sequence: int | None
+    entered: dict[str, list[int]]  # Ranks by what they called, the largest party first.
+    behind: list[int]  # Never started it.
+    unheard: list[int]  # Members that left no record.
+    callers: dict[str, Frame]  # Where each call was made.
+
+    @property
+    def waiting(self) -> str:
+        return self.started(next(iter(self.entered)))
+
+    @property
+    def caller(self) -> Frame | None:
+        """The odd party's line."""
+        return self.callers.get(next(reversed(self.entered)))
+
+    def started(self, call: str) -> str:
+        at = f" at {place(self.callers[call])}" if call in self.callers else ""
+        return f"{name_ranks(self.entered[call])} started {call}{at}"
+
+    def table(self) -> list[RankRow]:
+        odd_ones = len(self.entered) > 1 and not self.behind
+        rows = [(ranks, call, odd_ones and position > 0) for position, (call, ranks) in enumerate(self.entered.items())]
+        rows.append((self.behind, "never started it", True))
+        rows.append((self.unheard, "left no record", not self.behind and not odd_ones))
+        return [
+            RankRow(
+                ranks=fold_ranks(ranks),
+                count=len(ranks),
+                hosts="",
+                doing=doing,
+                is_cause=is_cause,
+                location=as_location(self.callers[doing]) if doing in self.callers else None,
+            )
+            for ranks, doing, is_cause in rows
+            if ranks
+        ]
+
+
+def messages(index: SnapshotIndex, *kinds: str) -> list[Message]:
+    return [message for message in index.snapshot.messages if message.kind in kinds]
+
+
+def ranks_in(found: list[Message], name: str = "rank") -> list[int]:
+    return sorted({rank for each in found if each.values.get(name) is not None for rank in _ranks(each, name)})
+
+
+def _ranks(message: Message, name: str) -> list[int]:
+    return unfold_ranks(str(message.values[name]))
+
+
+def quoted(found: list[Message]) -> list[str]:
+    return [f"The log says: {found[0].text[:300]}"] if found else []
+
+
+def record_of(index: SnapshotIndex) -> Record | None:
+    return index.once_overall(_record) if index.is_text else None
+
+
+def _record(index: SnapshotIndex) -> Record | None:
+    histories = {each.rank: each for each in index.processes.values() if each.rank is not None and each.collectives}
+    pending = [entry for process in histories.values() if (entry := unfinished_entry(process))]
+    if not pending:
+        return None
+    # Each group counts by itself, so a group whose members are stuck in another group's call is only a victim.
+    oldest: dict[str, Collective] = {}
+    for entry in sorted(pending, key=lambda entry: (entry.peer is not None, entry.sequence or 0)):
+        oldest.setdefault(entry.group, entry)
+    waiting = {rank for rank, process in histories.items() if unfinished_entry(process)}
+    records = [_compare(index, entry) for entry in list(oldest.values())[:64]]
+    return max(records, key=lambda each: (bool(set(each.behind) - waiting), len(each.entered) > 1, bool(each.unheard)))
+
+
+def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
+    same, behind = dict[int, Collective](), set[int]()
+    for process in index.processes.values():
+        if process.rank is None or (wanted.members and process.rank not in wanted.members):
+            continue
+        entries = [each for each in process.collectives or () if each.group == wanted.group and each.peer is None]
+        if wanted.peer is not None:
+            same |= {process.rank: wanted} if unfinished_entry(process) is wanted else {}
+        elif entry := next((each for each in reversed(entries) if each.sequence == wanted.sequence), None):
+            same[process.rank] = entry
+        elif ((wanted.members or wanted.group == "0") and process.collectives == ()) or (
+            entries and all(each.finished and (each.sequence or 0) < (wanted.sequence or 0) for each in entries)
+        ):
+            behind.add(process.rank)
+    for message in messages(index, "collective-progress", "collective-timeout"):
+        rank, enqueued = message.values.get("rank"), message.values.get("enqueued")
+        if isinstance(rank, int) and isinstance(enqueued, int) and rank not in same:
+            if enqueued < (wanted.sequence or 0):
+                behind.add(rank)
+            elif message.values.get("sequence") == wanted.sequence:
+                same[rank] = wanted
+    entered, callers = defaultdict(list), {}
+    inputs = {(each.operation, each.sizes, each.dtypes) for each in same.values()}
+    sizes_differ = len(inputs) > len({operation for operation, _, _ in inputs})
+    for rank, entry in same.items():
+        call = _called(entry, sizes_differ and entry.operation in SAME_INPUT_EVERYWHERE)
+        entered[call].append(rank)
+        if entry.caller:
+            callers[call] = entry.caller
+    size = max((process.world_size or 0 for process in index.processes.values()), default=0)
+    members = () if wanted.peer is not None else wanted.members or range(size if wanted.group == "0" else 0)
+    unheard = [rank for rank in members if rank not in same and rank not in behind]
+    parties = dict(sorted(entered.items(), key=lambda item: (-len(item[1]), not item[0].startswith("barrier"))))
+    return Record(wanted.sequence, parties, sorted(behind), unheard, callers)
+
+
+def _called(entry: Collective, with_inputs: bool) -> str:
+    name = entry.operation if entry.sequence is None else f"{entry.operation} {entry.sequence}"
+    name += "" if entry.peer is None else f" with rank {entry.peer}"
+    return f"{name} on {inputs_of(entry)}" if with_inputs else name
+
+
+def inputs_of(entry: Collective) -> str:
+    shapes = ", ".join(str(list(shape)) for shape in (entry.sizes or ())[:3])
+    return " ".join(filter(None, [*(entry.dtypes or ())[:1], shapes]))

@@ -1,0 +1,1 @@
+"""The wait graph, and what follows from it: roots, progress and proof."""

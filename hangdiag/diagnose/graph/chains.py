@@ -1,0 +1,235 @@
+"""Follow the waits from the goals to their roots, and rank the roots. Rules only name what is found here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.index import naming
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving, loop_frame
+from hangdiag.model import Basis, Kind, Process, Scalar, Shape, Thread, ThreadId, Wait
+
+LOCK_KINDS = (Kind.LOCK, Kind.SEMAPHORE, Kind.GIL, Kind.IMPORT_LOCK, Kind.FILE_LOCK)
+_RARELY_NORMAL = (Kind.DEVICE, Kind.THREAD_TEAM, Kind.DISK, Kind.FIFO_OPEN, Kind.FILE_LOCK, Kind.RENDEZVOUS)
+_EXTERNAL = (Kind.SOCKET, Kind.STDIN, Kind.ACCEPT, Kind.PIPE_DATA, Kind.PIPE_SPACE, *_RARELY_NORMAL)
+
+
+class Weight(IntEnum):
+    """How much a root looks like the cause of a hang."""
+
+    IDLE = 1  # Healthy programs are full of threads like this.
+    ASLEEP = 2
+    WAITING = 3
+    SUSPICIOUS = 4
+    DEFINITE = 5  # A closed cycle, an abandoned lock, a stopped process.
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    index: SnapshotIndex
+    thread: Thread
+    wait: Wait | None
+
+    @property
+    def process(self) -> Process:
+        return self.index.process_of(self.thread)
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.wait.kind if self.wait else None
+
+    @property
+    def key(self) -> str | None:
+        return self.wait.key if self.wait else None
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(self.wait and self.wait.idle)
+
+    @property
+    def who(self) -> str:
+        return naming.who(self.index, self.thread)
+
+    @property
+    def where(self) -> str:
+        return naming.where(self.thread)
+
+    @property
+    def what(self) -> str:
+        return self.wait.what if self.wait else "nothing"
+
+    @property
+    def doing(self) -> str:
+        if self.thread.task and self.thread.task.failure:
+            return f"died of {self.thread.task.failure}"
+        if self.index.has_failed(self.thread):
+            return f"died of {self.thread.raised}" if self.thread.raised else "was ended by the crash"
+        if self.wait is None:
+            return "keeps a core busy" if is_busy(self.thread) else "runs"
+        if self.kind is Kind.TIMER:
+            left_s = self.wait.remaining_s or 0
+            plain = f"sleeps for {naming.duration(left_s)} more" if left_s > 2 and not self.thread.task else "sleeps"
+            return "sleeps in a loop" if loop_frame(self.thread) else plain
+        return "is stopped" if self.kind is Kind.STOPPED else f"waits for {self.what}"
+
+    @property
+    def is_abandoned(self) -> bool:
+        return bool(self.wait and self.wait.releasers == ())
+
+    def fact(self, name: str) -> Scalar:
+        return self.wait.facts.get(name) if self.wait else None
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """From a goal to a root. When the root is a cycle, its members are the last links."""
+
+    graph: WaitGraph
+    links: tuple[Link, ...]
+    cycle_length: int
+    weight: Weight
+    from_goal: bool = True
+
+    @property
+    def index(self) -> SnapshotIndex:
+        return self.graph.index
+
+    @property
+    def root(self) -> Link:
+        return self.links[-1]
+
+    @property
+    def cycle(self) -> tuple[Link, ...]:
+        return self.links[len(self.links) - self.cycle_length :]
+
+    @property
+    def shape(self) -> Shape:
+        root = self.root
+        if self.cycle_length:
+            return "cycle"
+        if root.wait is None:
+            return "running"
+        if root.is_abandoned:
+            return "abandoned"
+        return "stopped" if root.kind is Kind.STOPPED else "external" if root.kind in _EXTERNAL else "unknown"
+
+    def link(self, thread: ThreadId) -> Link:
+        return _link(self.graph, thread)
+
+    def after(self, link: Link) -> Link | None:
+        """Whom this link waits for on the chain."""
+        position = next(at for at, each in enumerate(self.links) if each is link) + 1
+        return self.links[position] if position < len(self.links) else next(iter(self.cycle), None)
+
+    def last(self, *kinds: Kind) -> Link | None:
+        """The link of one of these kinds that is nearest to the root."""
+        return next((link for link in reversed(self.links) if link.kind in kinds), None)
+
+    def in_cycle(self, *kinds: Kind) -> Link | None:
+        return next((link for link in self.cycle if link.kind in kinds), None)
+
+
+def _link(graph: WaitGraph, thread: ThreadId) -> Link:
+    return Link(graph.index, graph.index.threads[thread], graph.waits.get(thread))
+
+
+def find_chains(graph: WaitGraph) -> list[Chain]:
+    """The likeliest first."""
+    chains = [*_cycles(graph), *_dead_ends(graph)]
+    return sorted(
+        chains, key=lambda chain: (-chain.weight, not chain.from_goal, is_moving(chain.root.thread), -len(chain.links))
+    )
+
+
+def _cycles(graph: WaitGraph) -> Iterator[Chain]:
+    waits, edges = graph.waits, algorithms.firm_edges(graph.waits)
+    order = {thread: position for position, thread in enumerate(graph.reached)}
+    for members in map(set, algorithms.cycles(waits, edges)):
+        entry = min(members, key=lambda thread: (order.get(thread, len(order)), thread))
+        cycle = algorithms.shortest_cycle(entry, members, edges)
+        closed = all(waits[each].needs == "all" or members.issuperset(edges(each)) for each in members)
+        has_lock = any(waits[each].kind in (*LOCK_KINDS, Kind.PIPE_SPACE) for each in cycle)
+        has_lock |= all(waits[each].kind is Kind.REMOTE_CALL and waits[each].could_also == () for each in cycle)
+        definite = (
+            closed
+            and has_lock
+            and all(waits[each].basis is Basis.OBSERVED or waits[each].kind in LOCK_KINDS for each in cycle)
+        )
+        if any(waits[each].idle for each in cycle):
+            weight = Weight.IDLE
+        else:
+            weight = Weight.DEFINITE if definite else Weight.SUSPICIOUS if closed else Weight.WAITING
+        if entry in order:
+            path = algorithms.path_to(entry, graph.reached)
+            yield _chain(graph, [*path[:-1], *cycle], len(cycle), _discounted(graph, path, weight))
+        elif weight is Weight.DEFINITE and not any(waits[each].timed for each in cycle):
+            yield _chain(graph, cycle, len(cycle), weight, from_goal=False)
+
+
+def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
+    index = graph.index
+    # A dump does not say which thread matters, so there every stack gets a hearing.
+    for thread in index.threads if index.is_text else graph.reached:
+        wait = graph.waits.get(thread)
+        if index.has_failed(index.threads[thread]):
+            continue
+        if wait is None or not wait.releasers or wait.basis is Basis.GUESSED:
+            path = algorithms.path_to(thread, graph.reached)
+            weight = _weight(_link(graph, thread), firm=thread in graph.firmly_reached)
+            from_goal = thread in graph.reached
+            yield _chain(
+                graph,
+                path,
+                0,
+                _discounted(graph, path, weight) if from_goal else Weight.IDLE,
+                from_goal=from_goal,
+            )
+
+
+def _chain(
+    graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int, weight: Weight, *, from_goal: bool = True
+) -> Chain:
+    path = _through_collective(graph, path, cycle_length)
+    return Chain(graph, tuple(_link(graph, each) for each in path), cycle_length, weight, from_goal)
+
+
+def _through_collective(graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
+    """A launcher waits for a late rank directly too, but the story is in the ranks that it holds up."""
+    for position, thread in enumerate(path[: len(path) - max(cycle_length - 1, 0)]):
+        if (wait := graph.waits.get(thread)) and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS):
+            break
+        if waiter := graph.held_up_rank.get(thread):
+            detour = algorithms.path_to(waiter, graph.reached)
+            return [*(detour if set(detour).isdisjoint(path[position:]) else [waiter]), *path[position:]]
+    return path
+
+
+def _weight(link: Link, *, firm: bool) -> Weight:
+    wait = link.wait
+    if wait is None:
+        spins = is_busy(link.thread) and (firm or not is_moving(link.thread))
+        return Weight.SUSPICIOUS if spins else Weight.ASLEEP
+    if wait.kind is Kind.STOPPED or (
+        link.is_abandoned and wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and not wait.timed
+    ):
+        return Weight.DEFINITE
+    if wait.idle:
+        return Weight.IDLE
+    if link.is_abandoned or wait.kind in _RARELY_NORMAL:
+        return Weight.SUSPICIOUS
+    if wait.kind is Kind.TIMER:
+        return Weight.WAITING if firm and loop_frame(link.thread) else Weight.ASLEEP
+    return Weight.WAITING
+
+
+def _discounted(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
+    """A background thread that is only guessed at is most likely a bystander, unless it is plainly broken."""
+    root = _link(graph, path[-1])
+    if weight is Weight.DEFINITE or root.kind in _RARELY_NORMAL or (root.wait is None and weight is Weight.SUSPICIOUS):
+        return weight
+    guesses = [releaser for waiter, releaser in pairwise(path) if graph.is_guess(waiter, releaser)]
+    if any(graph.index.threads[each].is_daemon is not False for each in guesses):
+        return Weight.IDLE
+    return min(weight, Weight.WAITING) if guesses else weight

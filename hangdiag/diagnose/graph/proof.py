@@ -1,0 +1,380 @@
+"""The one place that may call a job `stuck`. Rules have no say in it.
+
+There are two proofs:
+
+1. A closed cycle of observed waits, each for something that only the next member can give.
+2. A wait for a lock whose only owner was seen to end.
+
+Every goal must wait behind one of them, with nobody else able to wake it, and nothing may veto it. A parked
+wait (on an event, a queue, a signal, a future that no pool has) may lie behind a proof, but is never part of one. Nor
+do waits for messages make one by themselves.
+
+Each step needs a fact to be there, never to be missing: what could not be collected proves nothing.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.graph.chains import Chain, Weight
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.naming import listed, process_name, who
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving
+from hangdiag.diagnose.waits import collectives, locks, pools
+from hangdiag.diagnose.waits.descriptors import pipe_holders
+from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Thread, ThreadId, Wait
+
+_HELD_LOCKS = (Kind.LOCK, Kind.IMPORT_LOCK, Kind.GIL)
+_ON_FILES = (Kind.FILE_LOCK, Kind.PIPE_SPACE, Kind.PIPE_DATA, Kind.SOCKET, Kind.STDIN)  # Closing a file ends these.
+# Programs that poll or sleep on a signal, but only to wait for the one command that they run.
+_WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
+# With --preserve-status among its own options, a job that `timeout` ends can succeed.
+_KEEPS_STATUS = re.compile(r"\S+ (?:-\S+ (?:[^-]\S* )?)*(?:--p|-[fv]*p)")
+# Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
+_LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
+_LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
+
+
+class Proof(NamedTuple):
+    stood_s: float | None = None  # For how long the goals' deadlock has been unchanged. None: there is none.
+    vetoes: tuple[str, ...] = ()
+    is_hasty: bool = False  # It should not be acted on before a whole stall has passed.
+
+    @property
+    def is_near(self) -> bool:
+        """It holds, or will at the next look if nothing moves."""
+        return self.stood_s is not None and not self.vetoes
+
+    @property
+    def holds(self) -> bool:
+        """A wait counts only when it was seen twice."""
+        return bool(self.stood_s) and not self.vetoes
+
+
+class _Need(NamedTuple):
+    """What it takes to end one wait. A thread that has none can wake by itself, or from outside the job."""
+
+    wait: Wait  # `releasers` are those who should end it. Any thread of a process in `could_also` could too.
+    is_parked: bool = False
+    owner_ended: bool = False
+
+
+def prove(graph: WaitGraph) -> Proof:
+    index = graph.index
+    goals = set(index.snapshot.goals)
+    if not goals or not goals <= index.threads.keys() or not all(_is_whole(index, each) for each in _tree(index)):
+        return Proof()
+    return _Prover(graph, goals).proof()
+
+
+def is_proved_by_dump(chains: Sequence[Chain]) -> bool:
+    """Text ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
+    for chain in chains[:1]:
+        waits = [link.wait for link in chain.cycle if link.wait]
+        labels = [str(wait.facts.get("label") or "") if wait.kind is Kind.LOCK else "" for wait in waits]
+        certain = all(wait.basis is Basis.OBSERVED for wait in waits) or all(map(str.isidentifier, labels))
+        return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
+    return False
+
+
+def _tree(index: SnapshotIndex) -> list[Process]:
+    return [process for process in index.processes.values() if process.in_tree and process.state != "zombie"]
+
+
+def _is_whole(index: SnapshotIndex, process: Process) -> bool:
+    audit, threads = process.audit, [thread for thread in process.threads if thread.tid]
+    return (
+        audit is not None
+        and process.files is not None
+        and (audit.thread_count, audit.file_count) == (len(threads), len(process.files))
+        and all(child in index.processes for child in audit.children)
+        and all(thread.activity for thread in process.threads)
+    )
+
+
+def _audit(process: Process) -> Audit:
+    assert process.audit
+    return process.audit
+
+
+def _endless(index: SnapshotIndex, process: Process) -> set[int]:
+    return set(_audit(process).endless)
+
+
+class _Prover:
+    def __init__(self, graph: WaitGraph, goals: set[ThreadId]) -> None:
+        self.index, self.waits, self.goals = graph.index, graph.waits, goals
+        threads = [each for process in _tree(self.index) for each in process.threads]
+        # A task that has died has no wait, but it is not running either.
+        self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
+        self.heartbeats = self._heartbeats()
+        self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
+
+    # The proof
+
+    def proof(self) -> Proof:
+        processes = {id: self.index.process_of(thread).id for id, thread in self.threads.items()}
+        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # These wake nobody by being near.
+        awake = algorithms.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
+        asleep = {id: need.wait for id, need in self.needs.items() if id not in awake}
+        if not self.goals <= asleep.keys():
+            return Proof()
+        closed = algorithms.closed_set({id: wait for id, wait in asleep.items() if not self.needs[id].is_parked})
+        cycles = algorithms.cycles(closed, lambda id: [each for each in asleep[id].releasers or () if each in closed])
+        cycles = [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
+        ended = [id for id in asleep if self.needs[id].owner_ended]
+        proved = algorithms.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
+        if not self.goals <= proved:
+            return Proof()
+        on_path = [id for id in algorithms.follow(self.goals, asleep) if id in proved]
+        running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
+        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
+        lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
+        has_ranks = any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
+        is_lock_cycle = self.goals <= algorithms.held_up_by(lock_cycles, firm, wholly=True)
+        has_files = any(asleep[id].kind in _ON_FILES for id in on_path)
+        vetoes = (
+            *self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files)),
+            *self._vetoes_of_signals(
+                spares_handlers=is_lock_cycle, spares_ctrl_c=(is_lock_cycle and not may_be_signal) or has_ranks
+            ),
+        )
+        # A launcher polls, so only the others stand still.
+        still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
+        return Proof(
+            stood_s=min((each.quiet_s if each else 0.0 for each in still), default=0.0),
+            vetoes=tuple(dict.fromkeys(vetoes)),
+            # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
+            is_hasty=has_ranks or bool(running and self.index.snapshot.progress_pattern),
+        )
+
+    def _only_awaits_messages(self, cycle: Sequence[ThreadId]) -> bool:
+        """A helper that reads its stdin while its parent waits for it is also a way to stay up until Ctrl-C."""
+        calls = [call for id in cycle if (call := self.threads[id].syscall) and call.name != "flock"]
+        is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.FILE_LOCK, Kind.COLLECTIVE) for id in cycle)
+        return any(call.fds for call in calls) and not (is_held_up or any(call.write_fds for call in calls))
+
+    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
+        if not all(self.needs[id].wait.kind in _HELD_LOCKS for id in cycle):
+            return False
+        if not any(map(self._may_use_lock_as_signal, cycle)):
+            return True
+        # Threads that take turns by bare `acquire()`: a handler could have any other thread release one of them.
+        processes = {self.index.process_of(self.threads[id]).id for id in cycle}
+        threads = (each for id in processes for each in self.index.processes[id].threads if each.python != ())
+        return len(cycle) > 1 and all(each.id in proved and not self.needs[each.id].is_parked for each in threads)
+
+    def _may_use_lock_as_signal(self, id: ThreadId) -> bool:
+        """Anybody may release a plain lock, so programs also use one as an event. They do so by `acquire()`."""
+        thread = self.threads[id]
+        wanted = locks.wanted_lock(thread)
+        if self.needs[id].wait.kind is not Kind.LOCK or wanted is None or wanted.owner_ident:
+            return False
+        holders = locks.holders_of(self.index, wanted.key)
+        line = thread.python[wanted.frame].source if thread.python and wanted.frame is not None else None
+        is_entering = bool(line and "acquire" not in line)
+        return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
+
+    # The vetoes
+
+    def _vetoes_of_threads(self, running: Sequence[Thread], *, spares_heartbeats: bool) -> Iterator[str]:
+        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
+        for thread in sorted(running, key=lambda each: each.id in self.needs):  # Those that wake by themselves first.
+            if not (spares_heartbeats and thread.id in self.heartbeats) or _is_at_work(thread):
+                yield f"{who(self.index, thread)} can still run"
+
+    def _vetoes_of_signals(self, *, spares_handlers: bool, spares_ctrl_c: bool) -> Iterator[str]:
+        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never meant."""
+        for process in _tree(self.index):
+            audit, name = _audit(process), process_name(process)
+            if self._is_launcher(self.index.main_of(process)):
+                continue
+            if audit.may_have_timer:
+                yield f"{name} may have set an alarm"
+            elif audit.handlers and (audit.handler_reaches_lock or not spares_handlers):
+                yield f"{name} handles {listed(audit.handlers)}"
+            elif audit.catches_interrupt and not spares_ctrl_c:
+                yield f"{name} may be waiting for Ctrl-C"
+
+    # What each wait needs
+
+    def _need(self, thread: Thread) -> _Need | None:
+        process, wait, call = self.index.process_of(thread), self.waits.get(thread.id), thread.syscall
+        if self._is_launcher(thread):
+            return self._launcher_need(thread, process)
+        if wait is None:
+            return None
+        if self._only_carries_messages(thread, wait):
+            return _need(wait, (), is_parked=True)
+        if thread.task:
+            return self._task_need(thread, wait, process)
+        if wait.basis is Basis.OBSERVED and wait.kind is Kind.GIL:
+            return _need(wait, wait.releasers or ())
+        if wait.kind is Kind.COLLECTIVE:
+            return self._collective_need(wait)
+        if call is None or thread.tid not in self.index.once(_endless, process):
+            return None
+        by_call: dict[str, Callable[[Thread, Wait, Syscall], _Need | None]] = {
+            "futex": self._futex_need,
+            "join": self._futex_need,
+            "wait": self._child_need,
+            "flock": self._file_lock_need,
+            **dict.fromkeys(("read", "write", "recv", "send", "poll", "epoll"), self._descriptor_need),
+        }
+        return by_call[call.name](thread, wait, call) if call.name in by_call else None
+
+    def _heartbeats(self) -> set[ThreadId]:
+        """Only in a job of one process. With more, even a line of output or a dropped file may move another."""
+        own = [each for each in _tree(self.index) if self._launchers.get(each.id) is not False]
+        return {each.id for each in own[0].threads if each.tid in _audit(own[0]).inert} if len(own) == 1 else set()
+
+    @cached_property
+    def _launchers(self) -> dict[str, bool]:
+        """The wrapper and launcher processes, and whether each needs all of its children to finish."""
+        found: dict[str, bool] = {}
+        for process in _tree(self.index):  # Parents come first.
+            main = self.index.main_of(process)
+            # Below other code, `timeout` is a watchdog: the job goes on when it fires.
+            is_outermost = bool(main and main.id in self.goals) or process.parent in found
+            is_deadline = is_outermost and bool(process.argv) and not _KEEPS_STATUS.match(" ".join(process.argv))
+            if main and main.python is None and process.name in _WRAPPERS:
+                found |= {process.id: False} if is_deadline or process.name != "timeout" else {}
+            elif main and patterns.has((main.python or ())[:4], _LAUNCHERS):
+                found[process.id] = True
+        return found
+
+    def _is_launcher(self, thread: Thread | None) -> bool:
+        return bool(thread and thread.is_main and self.index.process_of(thread).id in self._launchers)
+
+    def _launcher_need(self, thread: Thread, process: Process) -> _Need | None:
+        if not (children := self._mains(_audit(process).children)):
+            return None
+        wait = Wait(waiter=thread.id, kind=Kind.PROCESS_EXIT, what="its children", basis=Basis.INFERRED)
+        return _need(replace(wait, needs="all" if self._launchers[process.id] else "any"), children)
+
+    def _only_carries_messages(self, thread: Thread, wait: Wait) -> bool:
+        if thread.python:
+            return not thread.is_main and patterns.has(thread.python[-6:], _LAUNCHER_THREADS)
+        in_wrapper = self._launchers.get(self.index.process_of(thread).id) is False
+        return in_wrapper or (wait.idle and collectives.is_transport(thread))
+
+    def _task_need(self, thread: Thread, wait: Wait, process: Process) -> _Need:
+        """Any thread or timer of its process may cancel a task. A timer keeps the loop's own thread awake."""
+        is_firm = wait.basis is Basis.OBSERVED and wait.kind in (Kind.LOCK, Kind.TASK, Kind.PROCESS_EXIT)
+        return _need(wait, _unguessed(wait), [process], is_parked=not is_firm)
+
+    def _collective_need(self, wait: Wait) -> _Need | None:
+        """Only gloo shows that no data moves. `could_also` is set when every rank of the group was seen."""
+        is_firm = wait.basis is Basis.OBSERVED and not wait.timed and not wait.facts.get("spins")
+        if not (is_firm and wait.releasers and wait.could_also is not None):
+            return None
+        return _need(wait, wait.releasers, [self.index.processes[id] for id in wait.could_also])
+
+    def _futex_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        process, wanted = self.index.process_of(thread), locks.wanted_lock(thread)
+        if call.shared and not (wanted and wanted.kind.startswith("process-")):
+            return None
+        sharers = _tree(self.index) if call.shared else [process]
+        need = None
+        if wait.kind is Kind.THREAD_EXIT and wait.basis is Basis.OBSERVED:
+            need = _need(wait, wait.releasers or ())
+        elif wait.kind is Kind.FUTURE and (workers := pools.thread_pool_workers(self.index, thread)):
+            need = _need(wait, workers)
+        elif wait.kind is Kind.LOCK and wanted and not wanted.owner_ident:
+            need = self._plain_lock_need(thread, wait, sharers)
+        elif wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and wait.basis is Basis.OBSERVED:
+            need = self._owned_lock_need(wait, process)
+        return need or _need(wait, _unguessed(wait), sharers, is_parked=True)
+
+    def _owned_lock_need(self, wait: Wait, process: Process) -> _Need | None:
+        """An RLock, a C mutex, a file's buffer or an import: only the recorded owner can release it."""
+        if wait.releasers:
+            return _need(wait, wait.releasers)
+        unnamed = [each.id for each in process.threads if each.ident is None and not each.task]  # One may be the owner.
+        return _need(wait, unnamed, is_parked=True, owner_ended=True) if _audit(process).lost_threads else None
+
+    def _plain_lock_need(self, thread: Thread, wait: Wait, sharers: Sequence[Process]) -> _Need | None:
+        """Anybody may release one, but any thread that could vetoes the proof."""
+        process, holders = self.index.process_of(thread), locks.holders_of(self.index, wait.key)
+        others = [each for sharer in sharers for each in sharer.threads if each.python != () and each is not thread]
+        if any(each.locks is None for each in others if self.index.process_of(each).python_version or each.ident):
+            return None
+        if holders:
+            is_seen = all(use.basis is not Basis.GUESSED for _, use in holders)
+            return _need(wait, [holder.id for holder, _ in holders]) if is_seen else None
+        if len(sharers) > 1 or wait.facts.get("lock") != "lock":
+            was_killed = any(event.signal for event in self.index.events("process-exited"))
+            return _need(wait, (), sharers, is_parked=True, owner_ended=was_killed)
+        if _audit(process).lost_threads:
+            return _need(wait, (), is_parked=True, owner_ended=True)
+        return None if others else _need(wait, [thread.id], sharers)  # No other thread ever ran, so it took the lock.
+
+    def _child_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        process = self.index.process_of(thread)
+        child = self.index.process_near(process, call.pid)
+        children = self._mains([child.id] if child else () if call.pid else _audit(process).children)
+        return _need(replace(wait, needs="any"), children) if children else None
+
+    def _file_lock_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        if wait.kind is not Kind.FILE_LOCK or wait.basis is not Basis.OBSERVED or not wait.releasers:
+            return None
+        return _need(wait, wait.releasers, [holder for holder, _ in self.index.ends(wait.key)])
+
+    def _descriptor_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
+        index, process = self.index, self.index.process_of(thread)
+        ends = [(index.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
+        far = [self._far_ends(file, writing) if file else [] for file, writing in ends]
+        holders = {holder.id: holder for each in far for holder in each}
+        if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
+            return None
+        if wait.kind is Kind.TASK:  # An event loop.
+            return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
+        others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]
+        # To read a pipe of one's own is to wait for a signal or a thread. To fill one is a mistake.
+        releasers = others or (self._mains([process.id]) if call.write_fds else _unguessed(wait))
+        is_queue = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.BATCH)
+        is_parked = is_queue or not (others or call.write_fds)
+        return _need(replace(wait, needs="any"), releasers, list(holders.values()), is_parked=is_parked)
+
+    def _far_ends(self, file: OpenFile, writing: bool) -> list[Process]:
+        if file.kind == "pipe":
+            return pipe_holders(self.index, file.key, "r" if writing else "w")
+        # Over TCP data may still be on its way. Only a socket pair has the same address at both ends.
+        is_pair = file.kind == "socket" and file.state == "connected" and file.peer == file.label
+        return [holder for holder, _ in self.index.ends(file.peer_key)] if is_pair else []
+
+    def _mains(self, ids: Sequence[str]) -> list[ThreadId]:
+        """Empty unless each of the processes has one."""
+        live = [process for id in ids if (process := self.index.processes[id]).state != "zombie"]
+        mains = [main.id for process in live if (main := self.index.main_of(process))]
+        return mains if len(mains) == len(live) else []
+
+    def _is_idle(self, id: ThreadId) -> bool:
+        return self.index.is_idle(self.index.threads[id])
+
+
+def _need(
+    wait: Wait,
+    releasers: Sequence[ThreadId],
+    sharers: Sequence[Process] = (),
+    *,
+    is_parked: bool = False,
+    owner_ended: bool = False,
+) -> _Need:
+    could_also = tuple(process.id for process in sharers)
+    return _Need(replace(wait, releasers=tuple(releasers), could_also=could_also, timed=False), is_parked, owner_ended)
+
+
+def _is_at_work(thread: Thread) -> bool:
+    """Code that only computes can wake nobody, but its result may be wanted."""
+    return is_busy(thread) and is_moving(thread)
+
+
+def _unguessed(wait: Wait) -> tuple[ThreadId, ...]:
+    return () if wait.basis is Basis.GUESSED else wait.releasers or ()

@@ -1,0 +1,44 @@
+"""The wait graph of one snapshot, and what follows from it."""
+
+from functools import cached_property
+
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.index.text_facts import with_inferred_facts
+from hangdiag.diagnose.waits import find_waits
+from hangdiag.model import Basis, Kind, Snapshot, ThreadId
+
+
+class WaitGraph:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.index = SnapshotIndex(with_inferred_facts(snapshot))
+        self.waits = find_waits(self.index)
+        self.reached = algorithms.follow(self.index.goals, self.waits)
+
+    @cached_property
+    def firmly_reached(self) -> set[ThreadId]:
+        """Reached with no guess on the way, but that a process waits for its child."""
+        firm = set()
+        for thread, waiter in self.reached.items():
+            if waiter is None or (waiter in firm and not self.is_guess(waiter, thread)):
+                firm.add(thread)
+        return firm
+
+    @cached_property
+    def held_up_rank(self) -> dict[ThreadId, ThreadId]:
+        """For each late rank, the first rank that waits for it."""
+        waits = (wait for wait in reversed(self.waits.values()) if wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS))
+        return {late: wait.waiter for wait in waits for late in wait.releasers or ()}
+
+    def is_guess(self, waiter: ThreadId, releaser: ThreadId) -> bool:
+        index = self.index
+        across = index.process_of(index.threads[waiter]) is not index.process_of(index.threads[releaser])
+        return self.waits[waiter].basis is Basis.GUESSED and not (across and index.threads[releaser].is_main)
+
+    @cached_property
+    def able(self) -> set[ThreadId]:
+        """The threads for which somebody was found who could wake them. For naming causes; it proves nothing."""
+        index = self.index
+        # A task that has died has no wait, but it is not running either.
+        live = (thread for thread in index.threads.values() if not (thread.task and thread.task.failure))
+        return algorithms.able_to_proceed({thread.id: index.process_of(thread).id for thread in live}, self.waits)

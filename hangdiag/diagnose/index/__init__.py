@@ -1,0 +1,1 @@
+"""A snapshot, indexed; and the words for what is in it."""

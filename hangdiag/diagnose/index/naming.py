@@ -1,0 +1,143 @@
+"""Words for threads, processes and places, in the program's own names."""
+
+import re
+from collections.abc import Sequence
+
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, user_frame
+from hangdiag.model import Frame, Location, Process, Thread
+
+_DEFAULT_NAME = re.compile(
+    r"(Thread|Task|Dummy|ThreadPoolExecutor|asyncio)[-_][\d_]+( \(.*\))?|MainThread|python[\d.]*"
+)
+RESOURCE_TRACKER, FORK_SERVER = "resource tracker", "fork server"
+# The programs that multiprocessing passes to `python -c`.
+_HELPERS = (
+    ("from multiprocessing.resource_tracker import", RESOURCE_TRACKER),
+    ("from multiprocessing.forkserver import", FORK_SERVER),
+    ("from multiprocessing.spawn import", "spawned worker"),
+)
+
+
+def basename(path: str) -> str:
+    return re.split(r"[/\\]", path)[-1]
+
+
+def command_of(process: Process) -> str:
+    """A few words that tell the process from others."""
+    if process.role:
+        return process.role
+    words = [word for word in process.argv if word]
+    if role := next((role for mark, role in _HELPERS if any(mark in word for word in words[1:])), None):
+        return role
+    if words and re.match(r"python[\d.t]*$", basename(words[0])):
+        rest = [word for word in words[1:] if not re.fullmatch(r"-[BEIOSsum]+", word)]
+        words = ["python -c"] if rest[:1] == ["-c"] else rest or words
+    text = (
+        " ".join([basename(words[0]), *(basename(word) if word[:1] == "/" else word for word in words[1:3])])
+        if words
+        else ""
+    )
+    return (text if len(text) <= 40 and "\n" not in text else basename(words[0])[:40]) or process.name or ""
+
+
+def process_name(process: Process) -> str:
+    if process.rank is not None:
+        return f"rank {process.rank}"
+    if process.role and process.pid:
+        return f"{process.role} (pid {process.pid})"
+    command = command_of(process)
+    if process.forked_without_exec and process.python_version and not process.role:
+        command = "forked child"
+    if process.pid is None:
+        return command or "the process"
+    return f"pid {process.pid} ({command})" if command else f"pid {process.pid}"
+
+
+def thread_name(index: SnapshotIndex, thread: Thread) -> str:
+    """Its own name if the program gave it one, otherwise the function that it runs."""
+    if thread.is_main:
+        return "the main thread"
+    given = thread.name
+    if given and not _DEFAULT_NAME.fullmatch(given) and given != index.process_of(thread).name:
+        return given
+    own = [frame for frame in thread.python or () if frame.origin == "user" and frame.name != "<lambda>"]
+    may_be_cut = index.is_text and thread.is_main is None and not thread.task
+    if own and own[-1].name != "<module>" and not may_be_cut:
+        return own[-1].function.rpartition("<locals>.")[2]
+    if target := re.fullmatch(r"Thread-\d+ \((.+)\)", given or ""):
+        return target[1]
+    return given or (f"thread {thread.tid}" if thread.tid else "the thread")
+
+
+def who(index: SnapshotIndex, thread: Thread) -> str:
+    process = index.process_of(thread)
+    name = f"task {thread_name(index, thread)}" if thread.task else thread_name(index, thread)
+    if len(index.processes) == 1:
+        return process_name(process) if thread.is_main and not thread.python and process.argv else name
+    in_goal_process = len(index.goals) == 1 and index.process_of(index.threads[index.goals[0]]) is process
+    if in_goal_process and process.rank is None and thread.python:
+        return "the main process" if thread.is_main else name
+    if thread.is_main or len(process.threads) == 1:
+        return process_name(process)
+    return f"{name} in {process_name(process).partition(' (')[0]}"
+
+
+def as_location(frame: Frame) -> Location:
+    return Location(function=frame.function, file=frame.file, line=frame.line, source=frame.source, origin=frame.origin)
+
+
+def telling_frame(thread: Thread) -> Frame | None:
+    """The innermost frame in the user's code; failing that in a library; failing that the innermost."""
+    frames = thread.python or tuple(frame for frame in thread.native or () if frame.function != "??")
+    return (
+        user_frame(thread)
+        or next((frame for frame in frames if frame.origin == "library" and not _is_plumbing(frame)), None)
+        or next(iter(frames), None)
+    )
+
+
+def _is_plumbing(frame: Frame) -> bool:
+    return bool(re.match(r"_*(pthread_|psynch_|futex|sem_|std::)", frame.function))
+
+
+def location_of(thread: Thread) -> Location | None:
+    frame = telling_frame(thread)
+    return as_location(frame) if frame else None
+
+
+def place(frame: Frame | None) -> str:
+    """Such as "decode (app.py:15)"."""
+    if frame is None:
+        return "native code"
+    function = frame.function.rpartition("<locals>.")[2]
+    if not (frame.file and frame.line):
+        return function
+    at = f"{basename(frame.file)}:{frame.line}"
+    return at if function in ("<module>", "??") else f"{function} ({at})"
+
+
+def where(thread: Thread) -> str:
+    return place(telling_frame(thread))
+
+
+def listed(names: Sequence[str], limit: int = 4) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > limit:
+        return f"{', '.join(names[:limit])} and {len(names) - limit} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 1.5 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def sentence(text: str) -> str:
+    """Capitalise our own opening words, but never one of the program's names."""
+    ours = re.match(r"(the|a|an|all|rank|ranks|task|thread|its|each|every|no) ", text)
+    return text[0].upper() + text[1:] if ours else text

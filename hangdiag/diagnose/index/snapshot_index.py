@@ -1,0 +1,253 @@
+"""A snapshot, indexed for the questions that waits and rules ask."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from hangdiag.diagnose.index import patterns
+from hangdiag.diagnose.index.vocabulary import Entry, Vocabulary
+from hangdiag.model import Event, Frame, HeapObject, OpenFile, Process, ProcessId, Scalar, Snapshot, Thread, ThreadId
+from hangdiag.model.stacks import ends_a_wait
+
+T = TypeVar("T")
+_NOTHING = HeapObject(types=())
+_EXIT_FRAMES = "threading._shutdown|multiprocess*.util._exit_function|concurrent.futures.*._python_exit"
+_THREAD_START = "threading._bootstrap*|threading.run"
+_NATIVE_EXIT_FRAMES = "Py_FinalizeEx|_Py_Finalize|Py_Finalize|__run_exit_handlers|exit|__cxa_finalize*"
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    """An object of the target. One that was not collected is false, and has no attributes."""
+
+    process: Process
+    address: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.address)
+
+    @property
+    def _seen(self) -> HeapObject:
+        return self.process.objects.get(self.address, _NOTHING)
+
+    @property
+    def type_name(self) -> str:
+        return self._seen.types[0].rpartition(".")[2] if self._seen.types else ""
+
+    def is_a(self, name: str) -> bool:
+        return name in self._seen.types
+
+    def value(self, name: str) -> Scalar:
+        return self._seen.values.get(name)
+
+    def number(self, name: str) -> int | None:
+        value = self.value(name)
+        return value if isinstance(value, int) else None
+
+    def items(self, name: str) -> list["Object"]:
+        return [Object(self.process, address) for address in self._seen.refs.get(name, ())]
+
+    def get(self, *path: str) -> "Object":
+        found = self
+        for name in path:
+            found = next(iter(found.items(name)), Object(self.process))
+        return found
+
+
+class SnapshotIndex:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.processes = {process.id: process for process in snapshot.processes}
+        self.threads = {thread.id: thread for process in snapshot.processes for thread in process.threads}
+        self._owners = {thread.id: process for process in snapshot.processes for thread in process.threads}
+        self._vocabulary = Vocabulary(is_text=self.is_text)
+        self._entries: dict[tuple[ThreadId, bool], Entry | None] = {}
+        self._memos: dict[tuple[object, ...], Any] = {}
+
+    @property
+    def is_text(self) -> bool:
+        return self.snapshot.trigger == "text"
+
+    def once(self, compute: Callable[["SnapshotIndex", Process], T], process: Process) -> T:
+        """Work something out once for each process, however many of its threads ask."""
+        key = (compute, process.id)
+        if key not in self._memos:
+            self._memos[key] = compute(self, process)
+        return self._memos[key]  # type: ignore[no-any-return]
+
+    def once_overall(self, compute: Callable[["SnapshotIndex"], T]) -> T:
+        if (compute,) not in self._memos:
+            self._memos[compute,] = compute(self)
+        return self._memos[compute,]  # type: ignore[no-any-return]
+
+    @cached_property
+    def goals(self) -> tuple[ThreadId, ...]:
+        if given := tuple(goal for goal in self.snapshot.goals if goal in self.threads):
+            return given
+        tops = [each for each in self.snapshot.processes if each.in_tree and each.parent not in self.processes]
+        mains = [main.id for process in tops if (main := self.main_of(process)) and not self.has_failed(main)]
+        if self.is_text:  # A thread of which the text shows next to nothing matters only if there is no other.
+            awake = [thread for thread in self.threads.values() if not self.is_idle(thread)]
+            shown = [thread.id for thread in awake if is_shown(thread)]
+            mains = [id for id in mains if is_shown(self.threads[id]) and not self.is_idle(self.threads[id])]
+            mains = mains or shown[:64]
+        return tuple(mains) or tuple(thread.id for thread in self.threads.values() if not self.is_idle(thread))[:64]
+
+    # Processes
+
+    def process_of(self, thread: Thread) -> Process:
+        return self._owners[thread.id]
+
+    def process_near(self, process: Process, pid: int | None) -> Process | None:
+        """The process with this pid on the same machine."""
+        return self.processes.get(f"{process.id.rpartition('/')[0]}/{pid}")
+
+    @cached_property
+    def _children(self) -> dict[ProcessId | None, list[Process]]:
+        children = defaultdict(list)
+        for process in self.snapshot.processes:
+            children[process.parent].append(process)
+        return children
+
+    def children(self, process: Process) -> list[Process]:
+        return [child for child in self._children.get(process.id, ()) if child.state != "zombie"]
+
+    def descendants(self, process: Process) -> list[Process]:
+        found = {process.id: process}
+        pending = [process]
+        for parent in pending:
+            pending += [found.setdefault(child.id, child) for child in self.children(parent) if child.id not in found]
+        return pending[1:]
+
+    def events(self, kind: str, *, of: Process | None = None, below: Process | None = None) -> list[Event]:
+        return [
+            event
+            for event in self.snapshot.history
+            if event.kind == kind and (not of or event.process == of.id) and (not below or event.parent == below.id)
+        ]
+
+    # Threads
+
+    def main_of(self, process: Process) -> Thread | None:
+        return self.once(_main_thread, process)
+
+    def by_ident(self, process: Process, ident: Scalar) -> Thread | None:
+        return self.once(_by_ident, process).get(ident)
+
+    def by_tid(self, process: Process, tid: int | None) -> Thread | None:
+        return self.once(_by_tid, process).get(tid)
+
+    def entry(self, thread: Thread, *, native: bool = False) -> Entry | None:
+        if (thread.id, native) not in self._entries:
+            frames = thread.native if native else thread.python
+            if native and self.is_text and thread.operands:  # gdb's py-bt names the built-in that was called.
+                frames = frames if len(frames or ()) > 1 else tuple(Frame(function=name) for name in thread.operands)
+            self._entries[thread.id, native] = self._vocabulary.recognise(frames, native=native)
+        return self._entries[thread.id, native]
+
+    def is_idle(self, thread: Thread) -> bool:
+        """Where a healthy program's service threads and spare workers sit, or a library's own native thread."""
+        if self.has_failed(thread):
+            return True
+        if any(entry and entry.idle for entry in (self.entry(thread), self.entry(thread, native=True))):
+            return not (thread.activity and thread.activity.is_busy)
+        return thread.python == () and not thread.is_main and not thread.task and not thread.wants_gil
+
+    def has_failed(self, thread: Thread) -> bool:
+        """From text: the stack shows where the thread raised an error or crashed, not where it waited."""
+        if not self.is_text:
+            return False
+        said = self._message_kinds.get(self.process_of(thread).id, set())
+        gave_up = thread.is_main is not False and any(kind.endswith(("-timeout", "-mismatch")) for kind in said)
+        return "crash" in said or bool(thread.raised and not ends_a_wait(thread.raised) and not gave_up)
+
+    @cached_property
+    def _message_kinds(self) -> dict[ProcessId | None, set[str]]:
+        kinds = defaultdict(set)
+        for message in self.snapshot.messages:
+            kinds[message.process].add(message.kind)
+        return kinds
+
+    def at_exit(self, thread: Thread) -> bool:
+        return (
+            bool(thread.is_main and self.process_of(thread).finalizing)
+            or patterns.has(thread.python, _EXIT_FRAMES)
+            or patterns.has(thread.native, _NATIVE_EXIT_FRAMES)
+        )
+
+    # Files and objects
+
+    @cached_property
+    def _ends(self) -> dict[str, list[tuple[Process, OpenFile]]]:
+        ends = defaultdict(list)
+        for process in self.snapshot.processes:
+            for file in process.files or ():
+                ends[file.key].append((process, file))
+        return ends
+
+    def ends(self, key: str | None) -> list[tuple[Process, OpenFile]]:
+        """Every descriptor, in any process, for one pipe, socket or file."""
+        return self._ends.get(key or "", [])
+
+    def file(self, process: Process, fd: Scalar) -> OpenFile | None:
+        return self.once(_by_fd, process).get(fd)
+
+    def locals(self, thread: Thread, pattern: str, name: str = "self") -> list[Object]:
+        """The objects in a variable of the innermost matching frame: one, or a container's items."""
+        frame = patterns.first(thread.python, pattern)
+        return [Object(self.process_of(thread), address) for address in frame.refs.get(name, ())] if frame else []
+
+    def local(self, thread: Thread, pattern: str, name: str = "self") -> Object:
+        return next(iter(self.locals(thread, pattern, name)), Object(self.process_of(thread)))
+
+    def objects(self, process: Process, type_name: str) -> Iterator[Object]:
+        return (Object(process, address) for address, seen in process.objects.items() if type_name in seen.types)
+
+
+def user_frame(thread: Thread) -> Frame | None:
+    return next((frame for frame in thread.python or () if frame.origin == "user"), None)
+
+
+def is_moving(thread: Thread) -> bool:
+    return bool(thread.activity and thread.activity.change)
+
+
+def is_busy(thread: Thread) -> bool:
+    return bool(thread.activity and thread.activity.is_busy)
+
+
+def may_wake_others(thread: Thread) -> bool:
+    """Whether its code names a way to end a wait. A dict has `get` too, so that counts only on an awaited object."""
+    return thread.touches is None or bool(set(thread.verbs) - (set() if thread.touches else {"get", "wait"}))
+
+
+def loop_frame(thread: Thread) -> Frame | None:
+    """The innermost frame that was in a loop throughout the watch."""
+    frames = thread.python or ()
+    stable = thread.activity.stable_frames if thread.activity else None
+    return next((frame for frame in (frames if stable is None else frames[len(frames) - stable :]) if frame.loop), None)
+
+
+def is_shown(thread: Thread) -> bool:
+    """Whether a text has enough of its stack to say anything."""
+    python = [frame for frame in thread.python or () if not patterns.matches(frame, _THREAD_START)]
+    return bool(python or thread.kernel or thread.task or thread.state == "disk") or len(thread.native or ()) > 1
+
+
+def _main_thread(index: SnapshotIndex, process: Process) -> Thread | None:
+    threads = [thread for thread in process.threads if not thread.task]
+    return next((thread for thread in threads if thread.is_main), threads[0] if len(threads) == 1 else None)
+
+
+def _by_ident(index: SnapshotIndex, process: Process) -> dict[Scalar, Thread]:
+    return {thread.ident: thread for thread in process.threads if thread.ident is not None}
+
+
+def _by_tid(index: SnapshotIndex, process: Process) -> dict[int | None, Thread]:
+    return {thread.tid: thread for thread in process.threads if thread.tid is not None}
+
+
+def _by_fd(index: SnapshotIndex, process: Process) -> dict[Scalar, OpenFile]:
+    return {file.fd: file for file in process.files or ()}

@@ -1,0 +1,52 @@
+"""Recognise well-known waits by their frames. The table is vocabulary.toml."""
+
+import pkgutil
+from collections.abc import Sequence
+from functools import cache
+from itertools import dropwhile, takewhile
+
+import msgspec
+
+from hangdiag.diagnose.index import patterns
+from hangdiag.model import Frame, Kind
+
+# From glibc 2.41 these lie on top of every blocking call.
+_CANCELLATION = "__syscall_cancel*|__internal_syscall_cancel"
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    kind: Kind
+    frames: tuple[str, ...]
+    what: str | None = None
+    within: int = 6
+    native: bool = False
+    retries: bool = False
+    idle: bool = False
+    text: bool = False
+    line: str = ""
+
+
+@cache
+def _entries() -> tuple[Entry, ...]:
+    text = pkgutil.get_data("hangdiag.diagnose.index", "vocabulary.toml") or b""
+    return msgspec.toml.decode(text, type=dict[str, tuple[Entry, ...]])["entry"]
+
+
+class Vocabulary:
+    def __init__(self, *, is_text: bool = False) -> None:
+        self._is_text = is_text
+        self._entries = [entry for entry in _entries() if is_text or not entry.text]
+        self._known: dict[tuple[object, ...], Entry | None] = {}  # Most threads of a large job are in the same place.
+
+    def recognise(self, frames: Sequence[Frame] | None, *, native: bool) -> Entry | None:
+        top = list(takewhile(lambda frame: frame.origin != "user", (frames or ())[:40]))
+        if self._is_text:
+            top = list(dropwhile(lambda frame: patterns.matches(frame, _CANCELLATION), top))
+        line = (top[0].source or "") if top and self._is_text else ""
+        key = (native, line, *((frame.module, frame.function) for frame in top))
+        if key not in self._known:
+            candidates = (entry for entry in self._entries if entry.native == native and entry.line in line)
+            self._known[key] = next(
+                (each for each in candidates if patterns.has(top[: each.within], *each.frames)), None
+            )
+        return self._known[key]

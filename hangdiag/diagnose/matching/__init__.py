@@ -1,0 +1,1 @@
+"""What a rule is, and how its match becomes a finding."""

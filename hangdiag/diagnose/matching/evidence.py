@@ -1,0 +1,73 @@
+"""Evidence that several rules use: what happened earlier, and where locks were taken."""
+
+from hangdiag.diagnose.graph.chains import Link
+from hangdiag.diagnose.index.naming import listed, place, where, who
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.model import Event, Frame, LockUse, Process, Thread
+
+
+def deaths(index: SnapshotIndex, parent: Process) -> list[Event]:
+    """Its children that were killed or failed during the watch."""
+    return [event for event in index.events("process-exited", below=parent) if event.signal or event.exit_code]
+
+
+def how_it_died(event: Event) -> str:
+    pid = event.process.rpartition("/")[2]
+    return (
+        f"pid {pid} was killed by {event.signal}" if event.signal else f"pid {pid} exited with status {event.exit_code}"
+    )
+
+
+def ended_threads(link: Link) -> list[str]:
+    if link.index.is_text:
+        failed = [thread for thread in link.process.threads if thread.raised and link.index.has_failed(thread)]
+        return [f"Earlier, {who(link.index, each)} died of {each.raised} at {where(each)}." for each in failed[-2:]]
+    ended = link.index.events("thread-exited", of=link.process)
+    if not ended:
+        return []
+    count = (
+        "A thread of this process ended" if len(ended) == 1 else f"Of {len(ended)} threads that ended, the last did so"
+    )
+    return [f"{count} {ended[-1].at_s:.1f} s into the run."]
+
+
+def dead_tasks(link: Link) -> list[Thread]:
+    return [thread for thread in link.process.threads if thread.task and thread.task.failure]
+
+
+def forked_from_threads(link: Link) -> list[str] | None:
+    """None unless the process is a fork whose parent may have had other threads then. Otherwise the evidence."""
+    process, index = link.process, link.index
+    if not process.forked_without_exec:
+        return None
+    counts = [event.parent_threads for event in index.events("forked", of=process) if event.parent_threads]
+    if counts:
+        return [f"Its parent had {counts[0]} threads when it forked."] if counts[0] > 1 else None
+    parent = index.processes.get(process.parent or "")
+    others = [each.name or "" for each in parent.threads if not each.is_main and not each.task] if parent else []
+    return [f"Its parent has other threads: {listed(others)}."] if others else []
+
+
+def lock_label(link: Link) -> str:
+    label = link.fact("label")
+    return f"`{label}`" if label else link.what
+
+
+def held_at(holder: Link, key: str | None) -> tuple[LockUse, Frame] | None:
+    """Where this thread took the lock."""
+    for use in holder.thread.locks or ():
+        if use.role == "holds" and use.key == key and use.frame is not None and holder.thread.python:
+            frame = holder.thread.python[use.frame]
+            return use, Frame(
+                function=frame.function, file=frame.file, line=use.line or frame.line, origin=frame.origin
+            )
+    return None
+
+
+def reentry(link: Link) -> str:
+    """Such as "put (cache.py:9) wants `lock`, which its caller get (cache.py:4) already holds"."""
+    frames, held = link.thread.python or (), held_at(link, link.key)
+    wanted = next((use.frame for use in link.thread.locks or () if use.role == "wants"), None)
+    inner = place(frames[wanted]) if wanted is not None else link.where
+    holder = f"its caller {place(held[1])}" if held else "the same thread"
+    return f"{inner} wants {lock_label(link)}, which {holder} already holds"

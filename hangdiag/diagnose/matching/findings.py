@@ -1,0 +1,143 @@
+"""Turn a rule's match into a Finding that is ready to draw."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from hangdiag.diagnose.graph import algorithms
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.index import naming
+from hangdiag.diagnose.matching.rule import Match, Rule
+from hangdiag.model import Basis, ChainThread, Finding, Held, Kind, Location, Step, ThreadGroup, ThreadId, Wait
+
+
+def lead_finding(rule: Rule, match: Match) -> Finding:
+    return Finding(
+        id=rule.id,
+        family=rule.family,
+        title=rule.title,
+        summary=naming.sentence(match.summary),
+        why=rule.why,
+        fix=match.fix or rule.fix,
+        threads=(),
+        location=naming.as_location(match.frame) if match.frame else None,
+        evidence=tuple(match.evidence),
+        ranks=tuple(match.ranks),
+        links=rule.links,
+    )
+
+
+def with_stack(lead: Finding, stack: Finding) -> Finding:
+    """One finding for a log message and the stack of the wait that it tells of."""
+    told = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
+    return replace(stack, **told, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
+
+
+def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence[str]) -> Finding:
+    links = list(chain.links)
+    cycle = {link.thread.id for link in chain.cycle}
+    if match.ends_at and match.ends_at is not chain.root:
+        links, cycle = links[: next(at for at, link in enumerate(links) if link is match.ends_at) + 1], set()
+    blame = match.blame or links[-1]
+    on_chain = {link.thread.id: link for link in (*links, *map(chain.link, match.also))}
+    wanted = {link.wait.key for link in links if link.wait}
+    following = [*links[1:], chain.cycle[0] if cycle else None]
+    steps = tuple(
+        _step(link, after, wanted, in_cycle=link.thread.id in cycle, is_cause=link.thread is blame.thread)
+        for link, after in zip(links, following, strict=True)
+    )
+    waits = chain.graph.waits
+    victims = algorithms.waiting_behind(on_chain, {id: wait for id, wait in waits.items() if _is_held_up(wait)})
+    return replace(
+        lead_finding(rule, match),
+        threads=tuple(map(_chain_thread, on_chain.values())),
+        shape=chain.shape if len(links) == len(chain.links) else "unknown",
+        basis=min((step.basis for step in steps), key=lambda basis: basis.strength),
+        chain=steps,
+        evidence=(*_adoptions(on_chain.values()), *match.evidence),
+        location=naming.as_location(match.frame) if match.frame else _own_line([blame, *reversed(links)]),
+        at_exit=any(chain.index.at_exit(link.thread) for link in links),
+        victims=fold(chain.graph, victims),
+        also_matches=tuple(also_matches),
+    )
+
+
+def _adoptions(links: Iterable[Link]) -> list[str]:
+    """The one way in which watching changes what a job sees, so it may be the cause."""
+    pids = ", ".join(dict.fromkeys(f"pid {link.process.pid}" for link in links if link.process.adopted))
+    text = f"hangdiag adopted {pids} as an orphan, so getppid() there gives hangdiag's pid and not init's."
+    return [f"{text} If the job depends on that, use --no-adopt-orphans."] if pids else []
+
+
+def _is_held_up(wait: Wait) -> bool:
+    """A consumer with nothing to consume looks the same whether or not there is a hang."""
+    return not wait.idle and wait.kind not in (Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
+
+
+def _own_line(links: Sequence[Link]) -> Location | None:
+    """The first line of the user's that these links have; a hang at exit may have none."""
+    locations = [location for link in links if (location := naming.location_of(link.thread))]
+    return next((each for each in locations if each.origin == "user"), next(iter(locations), None))
+
+
+def _chain_thread(link: Link) -> ChainThread:
+    thread = link.thread
+    name = thread.name or naming.thread_name(link.index, thread)
+    return ChainThread(
+        id=thread.id, pid=link.process.pid, name=name, frames=tuple(map(naming.as_location, thread.python or ()))
+    )
+
+
+def _step(link: Link, after: Link | None, wanted: set[str | None], *, in_cycle: bool, is_cause: bool) -> Step:
+    thread, wait = link.thread, link.wait
+    holds = []
+    for use in thread.locks or ():
+        if use.role == "holds" and use.key in wanted:
+            frame = thread.python[use.frame] if thread.python and use.frame is not None else None
+            since = replace(naming.as_location(frame), line=use.line or frame.line, source=None) if frame else None
+            holds.append(Held(label=use.label or "the lock", since=since))
+    basis = wait.basis if wait else Basis.OBSERVED
+    if after is None and basis is Basis.GUESSED:  # The guess was at who could end the wait, and it was not followed.
+        basis = Basis.OBSERVED if thread.syscall else Basis.INFERRED
+    if link.index.is_text and basis is Basis.OBSERVED and not (wait and wait.releasers):
+        basis = Basis.INFERRED
+    return Step(
+        thread=thread.id,
+        who=link.who,
+        doing=link.doing,
+        basis=basis,
+        location=naming.location_of(thread),
+        holds=tuple(holds),
+        next=after.thread.id if after else None,
+        in_cycle=in_cycle,
+        is_cause=is_cause,
+    )
+
+
+def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ...]:
+    """Threads in the same place make one group."""
+    index, groups = graph.index, dict[object, list[Link]]()
+    for id in threads:
+        link = Link(index, index.threads[id], graph.waits.get(id))
+        frame = naming.telling_frame(link.thread)
+        place = (frame.function, frame.file, frame.line) if frame else link.thread.name
+        groups.setdefault((place, None if link.wait and link.wait.idle else link.kind), []).append(link)
+    return tuple(
+        ThreadGroup(
+            threads=tuple(link.thread.id for link in links),
+            who=links[0].who if len(links) == 1 else _group_name(links),
+            doing=links[0].doing,
+            location=naming.location_of(links[0].thread),
+        )
+        for links in sorted(groups.values(), key=lambda links: bool(links[0].wait and links[0].wait.idle))
+    )
+
+
+def _group_name(links: Sequence[Link]) -> str:
+    first = links[0]
+    if first.thread.is_main:
+        return f"{naming.plural(len(links), 'process')} ({naming.command_of(first.process)})"
+    if first.thread.python == () and first.thread.name == first.process.name:
+        return naming.plural(len(links), "native thread")
+    return f"{len(links):,} x {naming.thread_name(first.index, first.thread).rstrip('0123456789-_ ')}"

@@ -1,0 +1,140 @@
+"""Tell a chain that passes through a collective: who waits, who is late, and the table of ranks."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from hangdiag.diagnose.distributed.calls import Call, calls_of
+from hangdiag.diagnose.distributed.jobs import Job, job_of
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index import naming
+from hangdiag.diagnose.matching.evidence import how_it_died
+from hangdiag.diagnose.matching.rule import Match
+from hangdiag.diagnose.waits.collectives import Meeting, describe, meeting_of, signature
+from hangdiag.model import Kind, Process, RankRow
+from hangdiag.model.ranges import fold_ranks
+
+RANK_KINDS = (Kind.COLLECTIVE, Kind.RENDEZVOUS)
+_OUR_OPENINGS = ("The ", "A ", "An ", "All ", "Rank ", "Task ", "Thread ", "Its ", "Each ", "Every ", "No ")
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    """A link that waits for other ranks."""
+
+    link: Link
+    job: Job
+    call: Call
+
+    @property
+    def meeting(self) -> Meeting:
+        return meeting_of(self.job, self.call)
+
+    @property
+    def company(self) -> list[Process]:
+        """It and the ranks that are in the same call."""
+        if self.call.stage in ("send", "recv", "device"):
+            return [self.link.process]
+        return self.meeting.arrived.get(signature(self.job, self.call), [self.link.process])
+
+    @property
+    def waits(self) -> str:
+        """Such as "ranks 0-6 wait in all_reduce 1580 at train (train.py:88)"."""
+        company, call = self.company, self.call
+        at = f" at {self.link.where}" if self.link.thread.python else ""
+        peer = "" if call.peer is None else f" {'to' if call.stage == 'send' else 'from'} rank {call.peer}"
+        return f"{self.job.name(company)} wait{'s' if len(company) == 1 else ''} in {describe(call)}{peer}{at}"
+
+
+def waiter_of(link: Link | None) -> Waiter | None:
+    if link is None or link.kind not in RANK_KINDS:
+        return None
+    job, call = job_of(link.index, link.process), calls_of(link.index, link.process).get(link.thread.id)
+    return Waiter(link, job, call) if job and call else None
+
+
+def latecomer(chain: Chain) -> tuple[Waiter, Link] | None:
+    """The last wait for other ranks on the chain, and the rank that it leads to, which waits for none."""
+    waiter = waiter_of(chain.last(*RANK_KINDS))
+    late = chain.after(waiter.link) if waiter else None
+    if waiter is None or late is None or chain.in_cycle(*RANK_KINDS) or late.process is waiter.link.process:
+        return None
+    return waiter, late
+
+
+def is_beside_the_point(chain: Chain, match: Match) -> bool:
+    """Whoever waits for a rank that waits for a late one is a victim twice over."""
+    if match.ranks or (found := latecomer(chain)) is None:
+        return False
+    return any(link is match.blame for link in takewhile(lambda link: link is not found[1], chain.links))
+
+
+def retold(chain: Chain, match: Match) -> Match:
+    """The late rank's own cause, with what it does to the job."""
+    if match.ranks:
+        return match
+    if (found := latecomer(chain)) is None:
+        link = next((each for each in chain.links if each.process.rank is not None), None)
+        job = job_of(chain.index, link.process) if link else None
+        return (
+            replace(match, ranks=rank_table(chain, job, [link.process]))
+            if link and job and job.is_complete and job.size != 1
+            else match
+        )
+    waiter, late = found
+    name, cause = waiter.job.name([late.process]), match.summary.removeprefix(f"In {late.who}, ")
+    cause = cause[0].lower() + cause[1:] if cause.startswith(_OUR_OPENINGS) else cause
+    cause = f"it {cause.removeprefix(late.who + ' ')}" if cause.startswith(late.who + " ") else cause
+    machines = {process.host for process in waiter.job.processes}
+    host = f" on {late.process.host}" if len(machines) > 1 and late.process.host else ""
+    outcome = "does not answer" if waiter.call.stage in ("send", "recv") else "never got there"
+    summary = f"{waiter.waits}; {name}{host} {outcome}: {cause}"
+    return replace(match, summary=summary, ranks=rank_table(chain, waiter.job, [late.process]))
+
+
+def rank_exits(job: Job) -> list[str]:
+    """What is known of how the absent ranks ended: they were children of the same launchers."""
+    launchers = {process.parent for process in job.processes} - {process.id for process in job.processes}
+    names = {process.name for process in job.processes}
+    ended = [event for event in job.index.events("process-exited") if event.parent in launchers]
+    if failures := [how_it_died(event) for event in ended if event.signal or event.exit_code]:
+        return failures
+    # A launcher's helpers exit too, so a clean exit counts only if the numbers agree.
+    gone = {event.process for event in ended if event.name in names}
+    gone |= {each.id for each in job.index.processes.values() if each.state == "zombie" and each.parent in launchers}
+    return [f"pid {id.rpartition('/')[2]} has exited" for id in sorted(gone)] if len(gone) == len(job.absent) else []
+
+
+def rank_table(chain: Chain, job: Job, causes: Collection[Process], *, absence: str = "") -> list[RankRow]:
+    """Ranks in the same place make one row. `absence` says why the absent ranks are the cause, if they are."""
+    places: dict[object, list[Process]] = defaultdict(list)
+    for process in job.processes:
+        thread, call = job.principal(process), job.call(process)
+        frame = naming.telling_frame(thread) if thread else None
+        wait = chain.graph.waits.get(thread.id) if thread else None
+        doing = (call.members, signature(job, call)) if call else wait and wait.kind
+        places[doing, frame and (frame.file, frame.line)].append(process)
+    blamed = {process.id for process in causes}
+    many_hosts = len({process.host for process in job.processes}) > 1
+    rows = [_row(chain, job, each, any(one.id in blamed for one in each), many_hosts) for each in places.values()]
+    if not job.is_complete and job.absent and not job.unnumbered:
+        absent = fold_ranks(job.absent)
+        rows.append(
+            RankRow(ranks=absent, count=len(job.absent), hosts="", doing=absence or "not seen", is_cause=bool(absence))
+        )
+    return sorted(rows, key=lambda row: -row.count)
+
+
+def _row(chain: Chain, job: Job, processes: Sequence[Process], is_cause: bool, many_hosts: bool) -> RankRow:
+    thread, call = job.principal(processes[0]), job.call(processes[0])
+    ranks = [rank for process in processes if (rank := job.rank_of(process)) is not None]
+    doing = describe(call) if call else chain.link(thread.id).doing if thread else "no stack"
+    return RankRow(
+        ranks=fold_ranks(ranks) if len(ranks) == len(processes) else job.name(processes),
+        count=len(processes),
+        hosts=naming.listed([process.host or "?" for process in processes], 2) if many_hosts else "",
+        doing=doing,
+        location=naming.location_of(thread) if thread else None,
+        is_cause=is_cause,
+    )

@@ -1,0 +1,85 @@
+"""What a rule is. A rule gives a name, an explanation and a fix to a chain that the graph has found."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from inspect import cleandoc
+from typing import Literal
+
+from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.model import Frame, RankRow, ThreadId
+
+Group = Literal["Known bugs", "Locks", "Fork", "I/O", "Queues and pools", "asyncio", "Training", "Other", "Your rules"]
+
+
+class Level(IntEnum):
+    """When several rules match a chain the highest level wins, then the one that blames the link nearest the root."""
+
+    FALLBACK = 0
+    SYMPTOM = 1  # What the root thread is waiting for.
+    CONTEXT = 2  # Why that wait holds up the job: at exit, in a DataLoader worker.
+    MECHANISM = 3  # Why the wait cannot end.
+    KNOWN_BUG = 4
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Match:
+    summary: str
+    blame: Link | None  # None only for a lead, which rests on log messages alone.
+    fix: str | None = None  # In this program's words; otherwise the rule's own.
+    frame: Frame | None = None  # The line to look at, if not the blamed thread's innermost own line.
+    ends_at: Link | None = None  # Links after this one are left out as bystanders.
+    also: Sequence[ThreadId] = ()  # Other threads that belong to the cause.
+    evidence: Sequence[str] = ()
+    ranks: Sequence[RankRow] = ()
+    level: Level | None = None  # If not the rule's own.
+    wraps: bool = False  # It keeps its id, but takes the summary and the fix of a rule that names the root's symptom.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rule:
+    id: str
+    title: str
+    why: str
+    fix: str
+    group: Group
+    level: Level
+    match: Callable[[Chain], Match | None]
+    family: str | None = None
+    links: tuple[str, ...] = ()
+    lead: Callable[[SnapshotIndex], Match | None] | None = None
+
+
+def rule(
+    *,
+    id: str,
+    title: str,
+    why: str,
+    fix: str,
+    group: Group,
+    level: Level,
+    family: str | None = None,
+    links: Sequence[str] = (),
+    lead: Callable[[SnapshotIndex], Match | None] | None = None,
+) -> Callable[[Callable[[Chain], Match | None]], Rule]:
+    def define(match: Callable[[Chain], Match | None]) -> Rule:
+        return Rule(
+            id=id,
+            title=title,
+            why=prose(why),
+            fix=prose(fix),
+            group=group,
+            level=level,
+            match=match,
+            family=family,
+            links=tuple(links),
+            lead=lead,
+        )
+
+    return define
+
+
+def prose(text: str) -> str:
+    """Unwrap the paragraphs of a long string."""
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in cleandoc(text).split("\n\n"))

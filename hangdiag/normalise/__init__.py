@@ -1,0 +1,1 @@
+"""One spelling, and no secrets, for what any source collects."""

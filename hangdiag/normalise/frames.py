@@ -1,0 +1,112 @@
+"""One spelling for a frame, whichever tool printed it."""
+
+import re
+import sys
+from functools import lru_cache
+
+from hangdiag.model import Frame, Origin
+from hangdiag.normalise.symbols import UNKNOWN, library_name, symbol_name
+
+_STDLIB = sys.stdlib_module_names | {"Queue", "SocketServer", "asyncore", "distutils", "httplib", "imp", "urllib2"}
+# A short path does not say where its package is installed, so the packages that hangs pass through are known by name.
+_LIBRARIES = frozenset(
+    """
+    _pytest accelerate aiohttp anyio asyncpg billiard boto3 botocore celery click dask datasets deepspeed distributed
+    django execnet fasteners filelock fsspec gevent grpc gunicorn httpcore httpx huggingface_hub ipykernel IPython jax
+    joblib kafka kombu lightning lightning_fabric loguru loky megatron mpi4py multiprocess numba numpy pandas paramiko
+    pika pluggy portalocker psycopg psycopg2 pymongo pymysql pytest pytest_asyncio pytest_timeout pytorch_lightning ray
+    redis requests scipy sentry_sdk sglang sklearn sqlalchemy tensorboard tensorflow torch torchvision tornado tqdm
+    transformers trio triton twisted urllib3 uvicorn uvloop vllm wandb xdist zmq
+    """.split()  # noqa: SIM905
+)
+_INSTALLED = re.compile(r"(?:^|/)(?:site-packages|dist-packages)/(?:[^/]{1,200}\.egg/)?")
+_VERSIONED_STDLIB = re.compile(r"(?:^|/)(?:(?:python|pypy)\d\.\d+t?|python\d+\.zip|lib-python/[\d.]+)/")
+_WINDOWS_OR_SOURCE_STDLIB = re.compile(r"(?:^|/)Lib/|^[A-Za-z]:/.*/lib/")
+_TORCH_CHECKOUT = re.compile(r"/(?=torch/(?:_\w+|autograd|cuda|distributed|mps|multiprocessing|nn|utils)/)")
+_ELIDED = re.compile(r"^.*(?:\.\.\.|…)/")
+_ABSOLUTE = re.compile(r"[/~]|\.\.?/|[A-Za-z]:/")
+_SYSTEM_LIBRARY = re.compile(
+    r"lib(?:c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+(?:abi)?|system_\w+|System|dispatch|dyld|objc)|ld(?:-.*)?|dyld"
+    r"|ntdll|kernel32|KERNELBASE|ucrtbase"
+)
+_SYSTEM_SYMBOL = re.compile(
+    r"__|_?(?:futex|lll_|pthread_|sem_|do_futex|clone|start|std::|clock_nano|epoll_)"
+    r"|(?:read|write|recv|send|poll|select|wait4|waitpid|flock|syscall|nanosleep|sched_yield|exit|main)$"
+)
+_SYSTEM_SOURCE = re.compile(r"(?:^|/)(?:sysdeps|nptl|csu|libio|stdlib)/")
+_INTERPRETER_SOURCE = re.compile(r"(?:^|/)(?:Python|Objects|Modules|Include|Programs)/")
+
+
+@lru_cache(maxsize=16384)
+def python_frame(function: str, file: str | None, line: int | None = None, source: str | None = None) -> Frame:
+    """A Python frame, with its dotted module and its origin worked out from the path alone."""
+    module, origin = _place(file) if file else (None, "unknown")
+    return Frame(function=function, module=module, origin=origin, file=file, line=line or None, source=source)
+
+
+@lru_cache(maxsize=16384)
+def native_frame(
+    symbol: str | None, library: str | None = None, file: str | None = None, line: int | None = None
+) -> Frame:
+    """A native frame: its scoped name alone ("??" when unknown), and its library's bare name."""
+    module = library_name(library) if library else None
+    function = symbol_name(symbol or "")
+    origin: Origin = "library"
+    if module is None:  # gdb names the source file in place of the library, when it has one.
+        is_interpreter = function.startswith(("Py", "_Py", "pymain", "_io_")) or _INTERPRETER_SOURCE.search(file or "")
+        is_system = _SYSTEM_SYMBOL.match(function) or _SYSTEM_SOURCE.search(file or "")
+        origin = (
+            "stdlib"
+            if is_interpreter
+            else "system"
+            if is_system
+            else "unknown"
+            if function == UNKNOWN or library
+            else origin
+        )
+    elif module in ("python", "libpython") or "/lib-dynload/" in (library or ""):
+        origin = "stdlib"
+    elif _SYSTEM_LIBRARY.fullmatch(module):
+        origin = "system"
+    return Frame(function=function, module=module, origin=origin, file=file, line=line or None)
+
+
+@lru_cache(maxsize=4096)
+def _place(file: str) -> tuple[str | None, Origin]:
+    if file.startswith("<frozen "):
+        return file.removeprefix("<frozen ").rstrip(">"), "stdlib"
+    if file.startswith("<"):
+        # "<string>" is `python -c`, but also generated code and multiprocessing's own start-up line.
+        typed = file.startswith(("<stdin", "<ipython", "<python-input", "<console"))
+        return None, "user" if typed else "unknown"
+
+    path = re.sub(r"\\+", "/", file)
+    if inside := _after(_INSTALLED, path):
+        return _dotted(inside), "library"
+    for folder in (_VERSIONED_STDLIB, _WINDOWS_OR_SOURCE_STDLIB):
+        if (inside := _after(folder, path)) and _package(inside) in _STDLIB:
+            return _dotted(inside), "stdlib"
+    if inside := _after(_TORCH_CHECKOUT, path):
+        return _dotted(inside), "library"
+
+    path = _ELIDED.sub("", path)
+    if _ABSOLUTE.match(path):
+        return _dotted("/".join(path.split("/")[-2 if path.endswith("/__init__.py") else -1 :])), "user"
+    if _package(path) in _STDLIB:
+        return _dotted(path), "stdlib"
+    is_library = _package(path) in _LIBRARIES and ("/" in path or path.startswith("pytest_"))
+    return _dotted(path), "library" if is_library else "user"
+
+
+def _after(folder: re.Pattern[str], path: str) -> str | None:
+    """What follows the last such folder."""
+    ends = [match.end() for match in folder.finditer(path)]
+    return path[ends[-1] :] if ends else None
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"\.(?:py[cwx]?|px[di])$", "", path).removesuffix("/__init__").replace("/", ".")
+
+
+def _package(path: str) -> str:
+    return _dotted(path).partition(".")[0]

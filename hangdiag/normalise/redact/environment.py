@@ -1,0 +1,24 @@
+"""The environment variables that a report may show."""
+
+import re
+from collections.abc import Mapping
+
+from hangdiag.normalise.redact.text import mask_urls
+
+_ALLOWED_VARIABLES = re.compile(
+    r"""
+      (LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE) | MASTER_(ADDR|PORT) | TORCHELASTIC_(RUN_ID|RESTART_COUNT)
+    | SLURM_(PROCID|LOCALID|NODEID|NTASKS|NNODES|JOB_ID|STEP_ID|STEP_NUM_TASKS|STEP_NUM_NODES)
+    | OMPI_COMM_WORLD_(LOCAL_|NODE_)?(RANK|SIZE) | PMIX?_(RANK|SIZE)
+    | (OMP|MKL|OPENBLAS)_NUM_THREADS | CUDA_(VISIBLE_DEVICES|LAUNCH_BLOCKING) | (NCCL|GLOO)_SOCKET_IFNAME
+    | TORCH_(FR|NCCL_TRACE)_BUFFER_SIZE | TORCH_FR_DUMP_TEMP_FILE | TORCH_NCCL_DEBUG_INFO_(PIPE|TEMP)_FILE
+    | TORCH_NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT) | PYTEST_XDIST_WORKER(_COUNT)?
+    | PYTHONUNBUFFERED | PYTHON_GIL | TOKENIZERS_PARALLELISM
+    """,
+    re.VERBOSE,
+)
+
+
+def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Only the variables that say which rank a process is, or that bear on a hang."""
+    return {name: mask_urls(value) for name, value in environment.items() if _ALLOWED_VARIABLES.fullmatch(name)}

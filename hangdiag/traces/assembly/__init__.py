@@ -1,0 +1,1 @@
+"""From the dumps that were read to one snapshot."""

@@ -1,0 +1,89 @@
+"""Live threads listed in traceback form: pytest-timeout, pystack, profiling.sampling and home-made dumpers."""
+
+import re
+
+from hangdiag.model import Task
+from hangdiag.normalise.frames import native_frame
+from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.formats.reader import Reader, Stream, file_line, frame_of, has_source, indent, is_pointer
+
+_HEADINGS = {
+    "pytest-timeout": r"[~+]* ?Stack of (?P<name>.{1,200}?) \((?P<ident>\d{1,20})\)(?: ?[~+]*$| [~+])",
+    "pystack": r"Traceback for thread (?P<tid>\d{1,9}) (?:\((?P<name>.{0,100}?)\) )?(?:\[(?P<status>[^]]{0,100})\])?",
+    "profiling.sampling": r"Stack dump(?: for PID (?P<pid>\d{1,9}))?, thread (?P<tid>\d{1,19}) \((?P<status>[^)]*)",
+    "asyncio": r"Stack for <Task \w+ (?:name='(?P<name>[^']{1,200})')?",
+    # The many recipes around sys._current_frames().
+    "python": r"(?:[#*=-]{1,80} ?)?(?:Stack for t|T)hread(?: ?ID)?(?::| #?) ?(?P<name>[^\s(][^(]{0,100}?)?"
+    r" ?[(]?(?:id=|ident=)?(?P<ident>\d{9,20})\)?:?[ #*=-]*$",
+}
+_HEADING = {tool: re.compile(pattern) for tool, pattern in _HEADINGS.items()}
+_NATIVE = re.compile(r'\(C\) File "(?P<file>[^"]{0,1000})", line (?P<line>\d{1,9}), in ')
+
+
+class ListingReader(Reader):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._dump: Dump | None = None
+        self._seen: set[object] = set()
+        self._stack: Stack | None = None
+        self._wants_source = False
+        self._frame_indent = 0
+
+    def read(self, line: str) -> bool:
+        text = line.strip()
+        wanted, self._wants_source = self._wants_source, False
+        if self._stack is None and text.startswith(("(Python) File ", "(C) File ")):
+            self._start_thread("pystack", {})
+        if self._stack and self._read_frame(self._stack, text):
+            self._frame_indent = indent(line)
+            return True
+        if "hread" in text or "Stack " in text:
+            for tool, pattern in _HEADING.items():
+                if heading := pattern.match(text):
+                    self._start_thread(tool, heading.groupdict())
+                    return True
+        if self._stack is None or not self._stack.python:
+            return False
+        if wanted and text and (indent(line) > self._frame_indent or not self._frame_indent):
+            if text not in ("Arguments:", "Locals:") and not text.startswith(("Traceback (", "+++", "~~~")):
+                self._stack.set_source(text, inner=True)
+                return True
+            return False
+        self._wants_source = wanted and not text
+        return is_pointer(line) or indent(line) > self._frame_indent > 0
+
+    def pause(self) -> None:
+        self._stack = None
+
+    def _read_frame(self, stack: Stack, text: str) -> bool:
+        if native := _NATIVE.match(text):
+            symbol, _, library = text[native.end() :].rpartition(" (")
+            if not symbol or not library.endswith(")"):
+                symbol, library = text[native.end() :], ""
+            file = None if native["file"] == "???" else native["file"]
+            stack.add(native_frame(symbol, library[:-1] or None, file, int(native["line"])), native=True, inner=True)
+        elif (match := file_line(text.removeprefix("(Python) "))) and (match["comma"] or not match["line"]):
+            stack.add(frame_of(match), inner=True)
+            self._wants_source = has_source(stack.python[0])
+        else:
+            return False
+        return True
+
+    def _start_thread(self, tool: str, heading: dict[str, str | None]) -> None:
+        pid, tid, ident = (int(heading.get(key) or 0) or None for key in ("pid", "tid", "ident"))
+        name, status = heading.get("name"), (heading.get("status") or "").lower()
+        stack = Stack(tid=tid, ident=ident, name=None if name == "<unknown>" else name)
+        if tool == "asyncio":
+            stack.task, stack.label = Task(), name
+        elif tool != "pytest-timeout" and tool != "python" and heading:
+            stack.holds_gil = "has the gil" in status or "has gil" in status
+            stack.wants_gil = "waiting for" in status or None
+            stack.is_main = "main thread" in status or None
+        identity = tid or ident or name
+        # pystack gives no pid, but ends each process with its main thread.
+        has_ended = self._dump and tool == "pystack" and self._dump.stacks[-1].seems_main()
+        if self._dump is None or self._dump.tool != tool or pid or has_ended or identity in self._seen:
+            self._dump, self._seen = self.new_dump(tool, lists_all_threads=True), set()
+            self._dump.pid = pid
+        self._seen.add(identity or object())
+        self._stack = self.new_stack(self._dump, stack)

@@ -1,0 +1,192 @@
+"""Log lines that bear on a hang, most of them from torch.distributed."""
+
+import re
+from dataclasses import dataclass
+
+from hangdiag.model import Collective, Scalar
+from hangdiag.normalise.frames import python_frame
+from hangdiag.traces.dumps import Stack
+from hangdiag.traces.formats.reader import Reader, Stream, message
+
+_N = r"\d{1,18}"
+
+
+@dataclass(frozen=True)
+class _Clue:
+    kind: str
+    words: str  # Found literally, which is what makes a large log quick to search.
+    details: tuple[str, ...] = ()  # Each is searched for in the line; its named groups become the message's values.
+
+
+_WORK = (
+    rf"SeqNum=(?P<sequence>{_N})",
+    r"OpType=(?P<operation>\w{1,60})",
+    rf"NumelIn=(?P<elements>{_N})",
+    rf"Timeout\(ms\)=(?P<timeout_ms>{_N})",
+)
+_PROGRESS = (
+    rf"ast enqueued (?:NCCL )?work: (?P<enqueued>-?{_N})",
+    rf"last completed (?:NCCL )?work: (?P<completed>-?{_N})",
+)
+_JOINED = (rf"(?P<joined>{_N})/(?P<world_size>{_N}) clients joined",)
+_ERROR_FRAME = (r"frame [\w./-]{0,100}#\d{1,7}: c10d::",)  # Of a C++ error, whose message may have been cut off.
+CLUES = (
+    _Clue("collective-timeout", "collective operation timeout", _WORK),
+    _Clue(
+        "collective-timeout",
+        "detected by watchdog at work",
+        (rf"at work(?: sequence id)?: (?P<sequence>{_N})", *_PROGRESS),
+    ),
+    _Clue("collective-timeout", "Timeout at NCCL work", (rf"at NCCL work: (?P<sequence>{_N})", *_PROGRESS)),
+    _Clue("collective-progress", "Received a dump signal", _PROGRESS),
+    _Clue("collective-timeout", "operation to complete", (rf"Timed out waiting (?P<timeout_ms>{_N})ms for ",)),
+    _Clue(
+        "collective-timeout",
+        "to pass monitoredBarrier",
+        (rf"Ranks? (?P<missing>\d[\d, ]{{0,200}}) failed to pass monitoredBarrier in (?P<timeout_ms>{_N})",),
+    ),
+    _Clue(
+        "collective-mismatch",
+        "Detected mismatch between collectives",
+        (
+            r"on ranks",
+            # What it says of the other rank's operation is often garbled.
+            r"ranks\. Rank (?P<rank>\d{1,7}) is running",
+            rf"FingerPrint\((?:SequenceNumber=(?P<sequence>{_N}),? ?)?OpType=(?P<operation>[A-Z_]{{1,60}})",
+            r"but Rank (?P<other_rank>\d{1,7}) is",
+        ),
+    ),
+    _Clue("watchdog-stuck", "watchdog got stuck for", (rf"stuck for (?P<seconds>{_N})",)),
+    _Clue("group-not-destroyed", "destroy_process_group() was not called"),
+    _Clue("group-not-destroyed", "process group has NOT been destroyed"),
+    _Clue(
+        "rendezvous-timeout",
+        "is setting up NCCL communicator",
+        (
+            r"[Tt]imeout|[Tt]imed out",
+            r"\[(?P<rank>\d{1,7})\] is setting up",
+            r"ncclUniqueId from \[(?P<missing>\d{1,7})\]",
+        ),
+    ),
+    _Clue("rendezvous-timeout", "waiting for clients.", _JOINED),
+    _Clue("rendezvous-timeout", "wait timeout after", (rf"after (?P<timeout_ms>{_N})ms, keys",)),
+    _Clue(
+        "rendezvous-timeout", "client socket has timed out", (r"timed out", r"connect to \((?P<address>[^)]{1,200})\)")
+    ),
+    _Clue("rendezvous-timeout", "Socket Timeout", (r"Error: Socket Timeout",)),
+    _Clue("rendezvous-timeout", "RendezvousTimeoutError", (r"RendezvousTimeoutError(?::|$)",)),
+    _Clue(
+        "rendezvous-timeout",
+        "Timed out initializing process group",
+        (
+            r"barrier",
+            r"on rank:? (?P<rank>\d{1,7})",
+            rf"world_size=(?P<world_size>{_N})",
+            rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
+        ),
+    ),
+    _Clue(
+        "rendezvous-timeout",
+        "Waiting in store based barrier",
+        (
+            r"for rank: (?P<rank>\d{1,7})",
+            rf"world_size=(?P<world_size>{_N})",
+            rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
+        ),
+    ),
+    _Clue("collective-timeout", "WorkNCCL::checkTimeout", _ERROR_FRAME),
+    _Clue("rendezvous-error", "::broadcastUniqueNCCLID", _ERROR_FRAME),
+    _Clue("rendezvous-error", "TCPStore::doWait", _ERROR_FRAME),
+    _Clue("dataloader-timeout", "DataLoader timed out after", (rf"after (?P<seconds>{_N})",)),
+    _Clue("loop-blocked", "heartbeat blocked for more than", (rf"more than (?P<seconds>{_N})",)),
+)
+_ANY_CLUE = re.compile("|".join(re.escape(clue.words) for clue in CLUES))
+_RANK = re.compile(r"\[rank(\d{1,7})\]|\[(?:PG (?:ID )?0 [^]]{0,80})?Rank (\d{1,7})\]")
+_GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\d{1,9})")
+_OPERATION_WORDS = re.compile(r"^(all)(reduce|gather|toall)")
+RECORDED_FRAME = re.compile(r"[\w./-]{0,100}#(\d{1,7}) ([\w<>.]{1,200}) from (\S{1,1000}):(\d{1,9})$")
+
+
+class LogReader(Reader):
+    """Sees every line, since a clue is often also the last line of a traceback."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._seen: set[object] = set()
+
+    def read(self, line: str) -> bool:
+        if not _ANY_CLUE.search(line):
+            return False
+        for clue in CLUES:
+            values = _values(clue, line) if clue.words in line else None
+            if values is not None:
+                self._add(clue.kind, line, values)
+                return True
+        return False
+
+    def pause(self) -> None:
+        pass
+
+    def _add(self, kind: str, line: str, values: dict[str, Scalar]) -> None:
+        # A message's own "Rank" counts within its group, so the launcher's label comes first.
+        named = _RANK.search(line)
+        rank = values.get("rank", int(named[1] or named[2]) if named else None)
+        rank = self.stream.rank if self.stream.rank is not None else rank
+        values["rank"] = rank
+        if group := _GROUP.search(line):
+            values["group"] = group[1]
+        if isinstance(operation := values.get("operation"), str):
+            values["operation"] = _operation(operation)
+        identity = (kind, *values.items())
+        if identity in self._seen:
+            return
+        self._seen.add(identity)
+        self.stream.budget.count_stack()
+        dump = self.new_dump("log")
+        dump.rank, dump.world_size = _whole(rank), _whole(values.get("world_size"))
+        dump.messages.append(message(kind, line, **values))
+        if "operation" in values:
+            elements = _whole(values.get("elements"))
+            sizes = None if elements is None else ((elements,),)
+            sequence = _whole(values.get("sequence"))
+            dump.collectives.append(Collective(operation=str(values["operation"]), sequence=sequence, sizes=sizes))
+
+
+class RecordedStackReader(Reader):
+    """Flight Recorder's "Stack trace of the failed collective": where the rank started it."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._stack: Stack | None = None
+
+    def read(self, line: str) -> bool:
+        frame = RECORDED_FRAME.match(line.strip())
+        if not frame:
+            return False
+        if self._stack is None or frame[1] == "0":
+            self._stack = self.new_stack(self.new_dump("flight-recorder"), Stack(is_main=True))
+        self._stack.add(python_frame(frame[2], frame[3], int(frame[4])))
+        return True
+
+    def pause(self) -> None:
+        self._stack = None
+
+
+def _values(clue: _Clue, line: str) -> dict[str, Scalar] | None:
+    """None when the first detail is absent: the words alone may be prose, or a line of source."""
+    matches = [re.search(detail, line) for detail in clue.details]
+    if matches and not matches[0]:
+        return None
+    found = {name: text for match in matches if match for name, text in match.groupdict().items() if text}
+    is_text = ("missing", "address", "operation")
+    return {name: text if name in is_text else int(text) for name, text in found.items()}
+
+
+def _operation(name: str) -> str:
+    """c10d's name for an operation, as torch.distributed spells it: "_ALLGATHER_BASE" is "all_gather"."""
+    name = name.lower().strip("_").removesuffix("_base")
+    return _OPERATION_WORDS.sub(r"\1_\2", name).replace("_toall", "_to_all")
+
+
+def _whole(value: Scalar) -> int | None:
+    return value if isinstance(value, int) else None

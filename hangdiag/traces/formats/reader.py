@@ -1,0 +1,87 @@
+"""The base of the readers, and the line syntax that several formats share."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from hangdiag.model import Frame, Message, Scalar
+from hangdiag.normalise.frames import python_frame
+from hangdiag.traces.dumps import Dump, Stack, kept
+from hangdiag.traces.limits import Budget
+
+_FILE_LINE = re.compile(
+    r"""File:? ["“'](?P<file>[^"”]{1,1000})["”'],? (?:line (?P<line>-?\d{1,9}|\?+|None)(?P<comma>,?) )?"""
+    r"in (?P<function><[\w -]{1,60}>|[\w.<>?]{1,300})"
+)
+_POINTERS = re.compile(r"[\s~^]+|\s*\.\.\.<\d+ lines?>\.\.\.")
+
+
+@dataclass
+class Stream:
+    """The lines that bear the same labels, which most often come from one process."""
+
+    budget: Budget = field(default_factory=Budget)
+    key: tuple[str, ...] = ()
+    rank: int | None = None
+    pid: int | None = None
+    heading_rank: int | None = None  # From a line such as "rank 3:", for the next dump.
+    dumps: list[Dump] = field(default_factory=list)
+
+
+class Reader(ABC):
+    """Claims the lines of one format from a stream, and adds what they say to the stream's dumps."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+    @abstractmethod
+    def read(self, line: str) -> bool:
+        """Whether the line belongs to this format."""
+
+    @abstractmethod
+    def pause(self) -> None:
+        """Something else has begun, so later lines do not continue the open stack."""
+
+    def finish(self) -> None:
+        self.pause()
+
+    def new_dump(self, tool: str, *, lists_all_threads: bool = False) -> Dump:
+        stream = self.stream
+        rank = stream.heading_rank if stream.rank is None else stream.rank
+        dump = Dump(tool, lists_all_threads=lists_all_threads, stream=stream.key, rank=rank, labelled_pid=stream.pid)
+        stream.heading_rank = None
+        stream.dumps.append(dump)
+        return dump
+
+    def new_stack(self, dump: Dump, stack: Stack | None = None) -> Stack:
+        self.stream.budget.count_stack()
+        dump.stacks.append(stack or Stack())
+        return dump.stacks[-1]
+
+
+def message(kind: str, text: str, **values: Scalar) -> Message:
+    return Message(kind=kind, text=kept(text), values={k: v for k, v in values.items() if v is not None})
+
+
+def file_line(line: str) -> re.Match[str] | None:
+    """`File "app.py", line 3, in main`. faulthandler leaves out the second comma."""
+    return _FILE_LINE.match(line.lstrip())
+
+
+def frame_of(match: re.Match[str]) -> Frame:
+    number = match["line"] or ""
+    return python_frame(match["function"], match["file"], int(number) if number.isdecimal() else None)
+
+
+def has_source(frame: Frame) -> bool:
+    """Whether a traceback can show this frame's line."""
+    return not (frame.file or "<").startswith(("<string", "<frozen importlib", "<stdin"))
+
+
+def is_pointer(line: str) -> bool:
+    """The marks under a source line, or the gap in a long statement."""
+    return bool(_POINTERS.fullmatch(line))
+
+
+def indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -1,0 +1,1 @@
+"""What happened earlier in the watch."""

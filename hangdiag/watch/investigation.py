@@ -1,0 +1,242 @@
+"""The steps from a stall to a published diagnosis, shared by `run`, `attach` and the pytest plugin."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from hangdiag.capture.recorder_pipe import add_flight_records, has_recorder_pipe
+from hangdiag.diagnose import diagnose, native_wanted
+from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
+from hangdiag.watch.countdown import Countdown, Stall
+from hangdiag.watch.draft import Draft
+from hangdiag.watch.settings import Settings
+from hangdiag.watch.stall_detector import StallDetector
+
+NATIVE_BUDGET_S = 20.0
+PROBE_BUDGET_S = 8.0
+RECORDER_BUDGET_S = 8.0
+_PUBLISH_S = 1.0
+_SAME_CAUSE_REPORTS = 3
+_SPINS_BELOW_S = 0.1
+_FRESH_S = 1.5
+_FATAL_VERDICTS = {"auto": ("stuck",), "kill": ("stuck", "suspect", "unknown"), "report": ()}
+
+
+class Investigation:
+    """One report goes: `judge_stall` or `capture`, then `deepen`, then `publish`. Ending the job is the caller's."""
+
+    def __init__(
+        self,
+        detector: StallDetector,
+        settings: Settings,
+        stream: TextIO | None,
+        *,
+        in_job_log: bool = False,
+        amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
+        excuses: Callable[[Diagnosis], bool] = lambda _: False,
+        is_handling_signal: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`amend` adds what only the caller knows to each snapshot. `excuses` picks out waits that are no hang."""
+        self.excuses = excuses
+        self.detector = detector
+        self.settings = settings
+        self.countdown = Countdown(settings.kill_after)
+        self.stall = Stall(0, spins=False)  # The one that was judged last.
+        self.before_signal: Snapshot | None = None  # While set, a report for a signal shows this.
+        self._is_handling_signal = is_handling_signal
+        self._stream = stream
+        self._in_job_log = in_job_log
+        self._amend = amend
+        self._draft: Draft | None = None
+        self._stall_reported_at: dict[object, float] = {}
+        self._stall_reports: Counter[object] = Counter()
+
+    def judge_stall(self) -> Draft | None:
+        """Look at a stall that the detector found. None when the job is only slow; nothing is written then."""
+        draft = self._begin("stall")
+        quiet_s = draft.diagnosis.snapshot.quiet_s or 0
+        self.stall = Stall(time.monotonic() - quiet_s, spins=quiet_s < _SPINS_BELOW_S)
+        if self.excuses(draft.diagnosis):
+            self.discard()
+            return None
+        if draft.diagnosis.verdict == "stuck" and self.is_fatal(draft.diagnosis):
+            draft.save()
+        if draft.diagnosis.verdict == "progressing":
+            self._add_native(draft, native_wanted(draft.diagnosis), ending=False)
+        if draft.diagnosis.verdict != "progressing":
+            self._add_native(draft, self._wanted(draft), ending=False)
+        if draft.diagnosis.verdict == "progressing" or not draft.diagnosis.snapshot.processes:
+            self.discard()
+            return None
+        return draft
+
+    def confirm(self, draft: Draft) -> bool:
+        """Whether --on-stall still ends the job, after the one check of a proof that needs a pause."""
+        if self.settings.on_stall == "auto":
+            self._improve(draft, "alarms", self._take_alarms)
+        return self.is_fatal(draft.diagnosis)
+
+    def is_fatal(self, diagnosis: Diagnosis) -> bool:
+        """Whether --on-stall ends the job for this stall."""
+        return diagnosis.verdict in _FATAL_VERDICTS[self.settings.on_stall]
+
+    def is_news(self, diagnosis: Diagnosis) -> bool:
+        """A stall that the job survives is reported once, and one that keeps coming back only a few times."""
+        cause = (diagnosis.verdict, *((finding.id, finding.location) for finding in diagnosis.findings[:1]))
+        began = time.monotonic() - (diagnosis.snapshot.quiet_s or 0)
+        if self._stall_reported_at.get(cause, began) > began or self._stall_reports[cause] >= _SAME_CAUSE_REPORTS:
+            return False
+        self._stall_reported_at[cause] = time.monotonic()
+        self._stall_reports[cause] += 1
+        return True
+
+    def capture(self, trigger: Trigger) -> Draft:
+        """A passive look that will be reported whatever it shows."""
+        return self._begin(trigger)
+
+    def keep_latest_look(self) -> bool:
+        """From any thread, just before a signal changes the job. False if there has been no look."""
+        if not (seen := self.detector.latest):
+            return False
+        gaps = seen.gaps
+        if (age_s := time.time() - (seen.taken_at or 0)) > _FRESH_S:
+            detail = f"The signal could not wait for a new look, so this one is from {age_s:.0f} s before it."
+            gaps += (Gap(source="capture", reason="timed-out", detail=detail),)
+        self.before_signal = self._amend(replace(seen, trigger="signal", gaps=gaps))
+        return True
+
+    def deepen(self, draft: Draft, *, ending: bool, due: float | None = None) -> None:
+        """Put report.json on disk, then try the sources that pause a process. `due`: when the report must be out."""
+        draft.save()
+        if ending and draft.held_back:
+            draft.withdraw_skipped_native()
+        self._add_native(draft, self._wanted(draft), ending=ending, due=due)
+        if self._must_spare(ending=ending):
+            return
+        if has_recorder_pipe(draft.diagnosis.snapshot) and (recorder_s := _budget(RECORDER_BUDGET_S, due)):
+            self._improve(draft, "flight-recorder", lambda seen: self._take_flight_records(seen, recorder_s))
+        if (ending or self.settings.probe) and (budget_s := _budget(PROBE_BUDGET_S, due)):
+            draft.save()
+            self._improve(draft, "probe", lambda seen: self._take_probe(seen, budget_s, ending))
+
+    def publish(self, draft: Draft) -> None:
+        draft.publish()
+        self.discard()
+
+    @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
+    def discard(self) -> None:
+        self._draft = None
+
+    def salvage(self, trigger: Trigger) -> bool:
+        """From another thread, when time is up: publish what the capture under way has so far."""
+        draft = self._draft
+        if trigger == "signal" and (seen := self.before_signal) and not (draft and draft.diagnosis.trigger == trigger):
+            draft = self._new_draft(self._diagnose_or_admit(seen))
+        if draft is None:
+            return False
+        late = Gap(source="capture", reason="timed-out", detail="The report was due before every source had answered.")
+        snapshot = draft.diagnosis.snapshot
+        draft.publish(self._diagnose_or_admit(replace(snapshot, trigger=trigger, gaps=(*snapshot.gaps, late))))
+        return True
+
+    def _begin(self, trigger: Trigger) -> Draft:
+        snapshot = self._look(trigger)
+        # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
+        diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
+        self._draft = self._new_draft(diagnosis)
+        return self._draft
+
+    def _new_draft(self, diagnosis: Diagnosis) -> Draft:
+        return Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)
+
+    def _look(self, trigger: Trigger) -> Snapshot:
+        if trigger == "signal" and (seen := self.before_signal):
+            return seen
+        return self._amend(self.detector.snapshot(trigger))
+
+    def _must_spare(self, *, ending: bool) -> bool:
+        """A pause could cost a job that is handling a signal its checkpoint."""
+        return self._is_handling_signal() and not ending
+
+    def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
+        from hangdiag.capture.native import add_native_stacks
+
+        collector, sudo = self.settings.native, self.settings.sudo
+        return add_native_stacks(seen, ids, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
+
+    def _take_alarms(self, seen: Snapshot) -> Snapshot:
+        from hangdiag.capture.native.alarms import add_alarms
+
+        return add_alarms(seen)
+
+    def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
+        return add_flight_records(seen, budget_s=budget_s)
+
+    def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
+        from hangdiag.capture.probe import add_probe
+
+        return add_probe(seen, budget_s=budget_s, sudo=self.settings.sudo, ending=ending)
+
+    def _diagnose(self, snapshot: Snapshot) -> Diagnosis:
+        return diagnose(snapshot, self.settings.signatures)
+
+    def _diagnose_or_admit(self, snapshot: Snapshot) -> Diagnosis:
+        try:
+            return self._diagnose(snapshot)
+        except Exception as error:
+            note = (
+                f"The diagnosis failed with an internal error ({type(error).__name__}: {error}). The stacks are kept."
+            )
+            return Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), notes=(note,), snapshot=snapshot)
+
+    def _wanted(self, draft: Draft) -> tuple[ProcessId, ...]:
+        if self.settings.native_all:
+            return tuple(process.id for process in draft.diagnosis.snapshot.processes if process.in_tree)
+        return native_wanted(draft.diagnosis, whole_chain=self.settings.native != "auto")
+
+    def _add_native(
+        self, draft: Draft, wanted: tuple[ProcessId, ...], *, ending: bool, due: float | None = None
+    ) -> None:
+        untried = tuple(process for process in wanted if process not in draft.native_tried)
+        budget_s = _budget(NATIVE_BUDGET_S, due)
+        if self.settings.native == "none" or not untried or not budget_s or self._must_spare(ending=ending):
+            return
+        draft.native_tried.update(untried)
+        earlier_gaps = draft.diagnosis.snapshot.gaps
+        with self._showing_progress("Reading native stacks"):
+            self._improve(draft, "native", lambda seen: self._take_native(seen, untried, budget_s, ending))
+        if not ending:
+            gaps = draft.diagnosis.snapshot.gaps
+            draft.held_back += [gap for gap in gaps if gap.reason == "skipped" and gap not in earlier_gaps]
+
+    def _improve(self, draft: Draft, source: str, collect: Callable[[Snapshot], Snapshot]) -> None:
+        before = draft.diagnosis.snapshot
+        try:
+            after = collect(before)
+            if after is not before:
+                draft.diagnosis = self._diagnose(after)
+        except Exception as error:
+            gap = Gap(source=source, reason="failed", detail=f"{type(error).__name__}: {error}")
+            draft.diagnosis = replace(draft.diagnosis, snapshot=replace(before, gaps=(*before.gaps, gap)))
+
+    def _showing_progress(self, text: str) -> contextlib.AbstractContextManager[object]:
+        draft = self._draft
+        # A look that may yet find the job healthy must print nothing.
+        if not self._stream or not draft or not draft.is_saved:
+            return contextlib.nullcontext()
+        from hangdiag.report.terminal import capture_progress
+
+        return capture_progress(self._stream, text)
+
+
+def _budget(usual_s: float, due: float | None) -> float:
+    """Zero when too little time is left to be of use."""
+    left_s = usual_s if due is None else min(usual_s, due - time.monotonic() - _PUBLISH_S)
+    return left_s if left_s > 0.5 else 0.0

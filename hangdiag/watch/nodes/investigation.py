@@ -1,0 +1,109 @@
+"""The steps of a report, each taken on every node of the job."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TextIO
+
+from msgspec.structs import replace
+
+from hangdiag.model import Diagnosis, ProcessId, Snapshot, Trigger
+from hangdiag.model.combine import combine
+from hangdiag.report.stored import BadReport, encode, load_snapshot
+from hangdiag.watch.draft import Draft
+from hangdiag.watch.investigation import Investigation
+from hangdiag.watch.nodes.rounds import Question, Round
+from hangdiag.watch.settings import Settings
+from hangdiag.watch.stall_detector import StallDetector
+
+ANSWER_PATIENCE_S = 15.0
+_HURRIED_PATIENCE_S = 4.0  # After a signal the job may have only seconds to live.
+_TRANSIT_S = 2.0
+_WORKING, _STALLED = b"working", b"stalled"
+
+
+class NodeInvestigation(Investigation):
+    """While `round` is set this one leads, and each snapshot is the whole job's."""
+
+    def __init__(self, detector: StallDetector, settings: Settings, stream: TextIO | None, **options: Any) -> None:
+        super().__init__(detector, settings, stream, in_job_log=True, **options)
+        self.round: Round | None = None
+        self.has_reported = False
+        self._own: Snapshot | None = None
+        self._others: dict[str, Snapshot] = {}
+
+    def lead(self, round: Round | None) -> None:
+        self.round, self.has_reported, self._own, self._others = round, False, None, {}
+
+    def another_node_works(self) -> bool:
+        """Asked first, since it costs the others nothing."""
+        assert self.round
+        self.round.ask(Question(verb="pulse"))
+        return any(answer == _WORKING for _, answer in self.round.answers(ANSWER_PATIENCE_S))
+
+    def answer(self, question: Question) -> bytes:
+        if question.verb == "pulse":
+            return _WORKING if self.detector.expects_progress else _STALLED
+        return _stored(self._do(question))
+
+    def publish(self, draft: Draft) -> None:
+        super().publish(draft)
+        self.has_reported = True
+
+    def _look(self, trigger: Trigger) -> Snapshot:
+        patience_s = _HURRIED_PATIENCE_S if trigger == "signal" else ANSWER_PATIENCE_S
+        return self._everywhere(Question(verb="look", trigger=trigger), patience_s)
+
+    def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
+        question = Question(verb="native", processes=ids, budget_s=budget_s, ending=ending)
+        return self._everywhere(question, budget_s + _TRANSIT_S)
+
+    def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
+        return self._everywhere(Question(verb="probe", budget_s=budget_s, ending=ending), budget_s + _TRANSIT_S)
+
+    def _take_alarms(self, seen: Snapshot) -> Snapshot:
+        return self._everywhere(Question(verb="alarms"), ANSWER_PATIENCE_S)
+
+    def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
+        return self._everywhere(Question(verb="recorder", budget_s=budget_s), budget_s + _TRANSIT_S)
+
+    def _everywhere(self, question: Question, patience_s: float) -> Snapshot:
+        if (round := self.round) is None:
+            return self._do(question)
+        _unless_unwritable(lambda: round.ask(question))
+        own = self._do(question)
+        _unless_unwritable(lambda: round.share(_stored(own)))
+        with contextlib.suppress(OSError):
+            for name, answer in round.answers(patience_s):
+                with contextlib.suppress(BadReport):
+                    self._others[name] = load_snapshot(answer)
+        parts = self._others | {round.leader: own}
+        merged = combine([parts[name] for name in sorted(parts, key=lambda name: name.zfill(8))])
+        return replace(merged, gaps=(*merged.gaps, *round.gaps(set(parts))))
+
+    def _do(self, question: Question) -> Snapshot:
+        """This node's part."""
+        if question.verb == "look" or self._own is None:
+            self._own = super()._look(question.trigger)
+        if self._must_spare(ending=question.ending):
+            return self._own
+        mine = {process.id for process in self._own.processes if process.in_tree}
+        if question.verb == "native" and (ids := tuple(id for id in question.processes if id in mine)):
+            gaps = tuple(gap for gap in self._own.gaps if not (gap.reason == "skipped" and gap.process in ids))
+            self._own = super()._take_native(replace(self._own, gaps=gaps), ids, question.budget_s, question.ending)
+        elif question.verb == "probe":
+            self._own = super()._take_probe(self._own, question.budget_s, question.ending)
+        elif question.verb == "alarms":
+            self._own = super()._take_alarms(self._own)
+        elif question.verb == "recorder":
+            self._own = super()._take_flight_records(self._own, question.budget_s)
+        return self._own
+
+
+def _stored(snapshot: Snapshot) -> bytes:
+    return encode(Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), snapshot=snapshot))
+
+
+def _unless_unwritable(write: Callable[[], None]) -> None:
+    """A full disk must not cost this node its own diagnosis."""
+    with contextlib.suppress(OSError):
+        write()

@@ -1,0 +1,1 @@
+"""`hangdiag run`: start the command, pass signals on, and end it."""

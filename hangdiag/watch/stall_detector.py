@@ -1,0 +1,267 @@
+"""Tell a stall from progress, by looking at the tree now and then. It never pauses a process."""
+
+import random
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from hangdiag.capture.observer import Look, Observer
+from hangdiag.capture.system.base import process_id, thread_id
+from hangdiag.diagnose.graph.progress import Assessment, assess
+from hangdiag.diagnose.graph.proof import prove
+from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.model import Event, Moment, Process, Snapshot, ThreadId, Trigger
+from hangdiag.watch.activity import Track, sample_of
+
+PROVED_AFTER_S = 1.0  # How long a proved deadlock must stand before it is called.
+ATTACH_WATCH_S = 3.0
+SLEEP_GRACE = 2.5  # A sleep that ends within this many --stall periods is waited out.
+_ATTACH_WINDOW_S = 2.4  # The first samples of any loop look new, so they are left out.
+_LOOKS_PER_STALL = 6
+_SHORTEST_GAP_S, _PROMPT_GAP_S, _LONGEST_GAP_S = 0.2, 1.5, 5.0
+_LONGEST_BETWEEN_AUDITS_S = 30.0
+_COST_WHILE_PROGRESSING, _COST_WHILE_QUIET = 0.003, 0.1  # The share of a core that full looks may take.
+_LONGEST_WITHOUT_LOOK_S = 120.0
+_TIMELINE_POINTS = 240
+
+
+class StallDetector:
+    """Call `poll` when `due_in` has passed. `adopter_pid` is the subreaper that the tree's orphans fall to."""
+
+    def __init__(
+        self,
+        root_pid: int,
+        *,
+        stall_s: float,
+        adopter_pid: int | None = None,
+        history: Callable[[], Sequence[Event]] = tuple,
+        progress_pattern: str | None = None,
+        sudo: bool = False,
+    ) -> None:
+        self._observer = Observer(root_pid, adopter_pid=adopter_pid, sudo=sudo)
+        self._stall_s, self._history, self._pattern = stall_s, history, progress_pattern
+        self.goals: tuple[ThreadId, ...] = (thread_id(root_pid, root_pid),)
+        self._began = self._progress_at = self._due = time.monotonic()
+        self._tracks: dict[ThreadId, Track] = {}
+        self._timeline: deque[Moment] = deque(maxlen=_TIMELINE_POINTS)
+        self.latest: Snapshot | None = None  # The latest look that found the command alive.
+        self._looked_at: float | None = None
+        self._look_cost_s = 0.0
+        self._assessment = Assessment()
+        self._stall_is_announced = False  # Since the last progress.
+        self._audit_after_s: float | None = PROVED_AFTER_S  # The deadlock's age at its next audit. None: announced.
+        self._native_look_after_s = stall_s
+        self._native_call_since: float | None = None
+
+    def ignore(self, pids: Iterable[int]) -> None:
+        self._observer.ignore(pids)
+
+    def note_progress(self) -> None:
+        self._note_progress(time.monotonic())
+
+    def _note_progress(self, at: float) -> None:
+        if at > self._progress_at + 0.01:
+            self._progress_at = at
+            self._stall_is_announced = False
+
+    @property
+    def quiet_s(self) -> float:
+        """Since the last progress that was seen."""
+        return time.monotonic() - self._progress_at
+
+    @property
+    def expects_progress(self) -> bool:
+        """Whether this tree alone is reason enough to leave a job on many machines in peace."""
+        quiet_s = (self._looked_at or self._began) - self._progress_at
+        return (quiet_s < self._stall_s and not self._assessment.only_native_calls) or self._ends_soon(quiet_s)
+
+    def due_in(self) -> float:
+        return self._due - time.monotonic()
+
+    def poll(self) -> bool:
+        """True when there is a stall that has not been announced yet, or a long native call to look into."""
+        if self.due_in() > 0:
+            return False
+        stalled = False
+        if not self._witness_progresses():
+            self._look("stall", self._stall_s)
+            stalled = self._is_newly_proved() or self._is_newly_stalled() or self._native_call_is_due()
+        self._due = time.monotonic() + self._gap_s()
+        return stalled
+
+    def observe(self) -> None:
+        """Watch for a moment: until the answer is clear, or for ATTACH_WATCH_S."""
+        gap_s = 0.1
+        self._look("attach", _ATTACH_WINDOW_S)
+        while (left_s := ATTACH_WATCH_S - (time.monotonic() - self._began)) > 0:
+            # The snapshot that follows is the second look that a proof needs.
+            if self._assessment.proof.is_near or self._assessment.is_convincing:
+                break
+            time.sleep(min(gap_s, left_s))
+            gap_s = min(2 * gap_s, 0.5)
+            self._look("attach", _ATTACH_WINDOW_S)
+
+    def snapshot(self, trigger: Trigger) -> Snapshot:
+        watched_s = time.monotonic() - self._began
+        if trigger == "stall":
+            window_s = self._stall_s
+        elif trigger == "attach":
+            window_s = _ATTACH_WINDOW_S
+        else:  # The start of a short run says nothing about its end.
+            window_s = min(self._stall_s, max(watched_s / 2, 1))
+        # A wait counts only when it is seen twice.
+        if trigger != "attach" and (self._looked_at is None or not self._assessment.is_settled):
+            self._look(trigger, window_s)
+        time.sleep(max((self._looked_at or 0) + (0.1 if trigger == "attach" else 0.25) - time.monotonic(), 0))
+        snapshot = self._look(trigger, window_s, thorough=True)
+        for track in self._tracks.values():
+            track.forget_wait()  # A collector may pause the process next, which wakes every thread once.
+        return snapshot
+
+    def _gap_s(self) -> float:
+        now = time.monotonic()
+        gap_s = min(max(self._stall_s / _LOOKS_PER_STALL, _SHORTEST_GAP_S), _LONGEST_GAP_S)
+        is_new_deadlock = self._assessment.proof.is_near and self._audit_after_s == PROVED_AFTER_S
+        if is_new_deadlock and not self._assessment.proof.is_hasty:
+            gap_s = min(gap_s, PROVED_AFTER_S / 2 + 0.1)
+        elif self._stall_is_announced:
+            gap_s = min(2 * gap_s, 2 * _LONGEST_GAP_S)
+        else:  # Where looks are cheap, a deadlock need not wait for a sixth of --stall to be seen.
+            gap_s = min(gap_s, max(self._look_cost_s / _COST_WHILE_PROGRESSING, _PROMPT_GAP_S))
+        gap_s = min(gap_s, max((now - self._began) / 2, 0.5))  # Most hangs come at the start.
+        gap_s *= random.uniform(0.9, 1.1)  # So as not to fall in step with the program's own loop.
+        if (left_s := self._progress_at + self._stall_s - now) > 0:
+            gap_s = min(gap_s, left_s + 0.02)
+        is_cheap = self._assessment.witness or is_new_deadlock
+        return gap_s if is_cheap else max(gap_s, min(self._look_cost_s / _COST_WHILE_QUIET, _LONGEST_GAP_S))
+
+    def _witness_progresses(self) -> bool:
+        """A cheap look at just the thread that last showed progress."""
+        witness, now = self._assessment.witness, time.monotonic()
+        allowed_s = min(self._look_cost_s / _COST_WHILE_PROGRESSING, _LONGEST_WITHOUT_LOOK_S)
+        if not witness or self._pattern or now - (self._looked_at or 0) > allowed_s:
+            return False
+        track, (pid, tid) = self._tracks[witness], map(int, witness.split("/")[-2:])
+        counters = self._observer.counters(pid, tid)
+        if not counters or counters == track.latest.counters:
+            return False
+        if not track.add(
+            track.latest._replace(at=now, counters=counters, running=False, digest=self._observer.digest(pid, tid))
+        ):
+            return False
+        track.forget_wait()  # It may be polling by now, and then waking is no progress.
+        self._note_progress(now)
+        return True
+
+    def _look(self, trigger: Trigger, window_s: float, *, thorough: bool = False) -> Snapshot:
+        cpu_before = time.process_time()
+        look = self._observer.look(thorough=thorough)
+        look.processes = [self._with_gil_waiters(process, look) for process in look.processes]
+        cpu_s, io_bytes = self._record(look)
+        root = next((process for process in look.processes if process.id == process_id(self._observer.root_pid)), None)
+        snapshot = Snapshot(
+            trigger=trigger,
+            processes=tuple(self._with_activity(process, window_s) for process in look.processes),
+            goals=self.goals,
+            command=root.argv if root else (),
+            taken_at=time.time(),
+            platform=sys.platform,
+            watched_s=round(look.at - self._began, 2),
+            progress_pattern=self._pattern,
+            history=tuple(self._history()),
+            gaps=tuple(look.gaps),
+        )
+        if cpu_s or trigger != "attach" or not thorough:  # Otherwise nothing has run, and this is the last look.
+            self._assessment = assess(snapshot)
+        is_one_part = any(each.rank is not None for each in look.processes)  # The proof may lie on another machine.
+        if thorough and (self._assessment.proof.stood_s is not None or is_one_part):
+            snapshot = replace(snapshot, processes=tuple(self._observer.audited(snapshot.processes)))
+        progress_before = self._progress_at
+        if self._assessment.quiet_s is not None and not self._pattern:
+            self._note_progress(look.at - self._assessment.quiet_s)
+        if self._looked_at is not None:
+            cores = round(cpu_s / max(look.at - self._looked_at, 1e-3), 2)
+            moved, at_s = self._progress_at > progress_before, round(look.at - self._began, 2)
+            self._timeline.append(
+                Moment(at_s=at_s, cpu=cores, io_bytes=io_bytes, processes=len(look.processes), progress=moved)
+            )
+        self._looked_at, self._look_cost_s = look.at, time.process_time() - cpu_before
+        quiet_s = round(max(look.at - self._progress_at, 0), 2)
+        snapshot = replace(snapshot, quiet_s=quiet_s, timeline=tuple(self._timeline))
+        self.latest = snapshot if root and root.state != "zombie" else self.latest
+        return snapshot
+
+    def _with_gil_waiters(self, process: Process, look: Look) -> Process:
+        """One is often caught awake, as it asks again every 5 ms. It still waits if the holder has not run since."""
+        earlier = {each.id: track.latest for each in process.threads if (track := self._tracks.get(each.id))}
+        holder = next((each.id for each in process.threads if each.holds_gil and each.state == "sleeping"), "")
+        if holder not in earlier or earlier[holder].counters != look.counters.get(holder):
+            return process
+        waiters = {id for id, sample in earlier.items() if sample.wants_gil} - {holder}
+        threads = (replace(each, wants_gil=True) if each.id in waiters else each for each in process.threads)
+        return replace(process, threads=tuple(threads))
+
+    def _record(self, look: Look) -> tuple[float, int]:
+        """Add this look to each thread's track, and give the CPU time and bytes since the one before."""
+        tracks, cpu_s, io_bytes = {}, 0.0, 0
+        for process in look.processes:
+            for thread in process.threads if process.in_tree else ():
+                counters = look.counters.get(thread.id)
+                sample = sample_of(look.at, process, thread, counters, look.digests.get(thread.id))
+                if track := self._tracks.get(thread.id):
+                    cpu_s += sample.counters.cpu_s - track.counted.cpu_s
+                    io_bytes += sample.counters.io_bytes - track.counted.io_bytes
+                    track.add(sample)
+                else:
+                    track = Track(sample, is_new=self._looked_at is not None, is_task=bool(thread.task))
+                track.counted = sample.counters
+                tracks[thread.id] = track
+        self._tracks = tracks
+        return cpu_s, io_bytes
+
+    def _with_activity(self, process: Process, window_s: float) -> Process:
+        if not process.in_tree:
+            return process
+        threads = (replace(thread, activity=self._tracks[thread.id].activity(window_s)) for thread in process.threads)
+        return replace(process, threads=tuple(threads))
+
+    def _is_newly_proved(self) -> bool:
+        """A proved deadlock does not sit out --stall. One that an audit vetoes is audited again, ever less often."""
+        proof = self._assessment.proof
+        if not (proof.holds and proof.stood_s and proof.stood_s >= PROVED_AFTER_S):
+            self._audit_after_s = PROVED_AFTER_S
+            return False
+        is_early = self.quiet_s < self._stall_s
+        if self._audit_after_s is None or proof.stood_s < self._audit_after_s or (proof.is_hasty and is_early):
+            return False
+        if prove(WaitGraph(self._look("stall", self._stall_s, thorough=True))).holds:
+            self._audit_after_s = None
+            return True
+        self._audit_after_s = proof.stood_s + min(proof.stood_s / 2, _LONGEST_BETWEEN_AUDITS_S)
+        return False
+
+    def _is_newly_stalled(self) -> bool:
+        quiet_s = (self._looked_at or 0) - self._progress_at
+        if self._stall_is_announced or quiet_s < self._stall_s or self._ends_soon(quiet_s):
+            return False
+        self._stall_is_announced = True
+        return True
+
+    def _ends_soon(self, quiet_s: float) -> bool:
+        ends_in_s = self._assessment.ends_in_s
+        return ends_in_s is not None and not self._pattern and quiet_s + ends_in_s < (1 + SLEEP_GRACE) * self._stall_s
+
+    def _native_call_is_due(self) -> bool:
+        """One native call at full CPU may be a computation or a spinning wait; only its native stack can tell."""
+        now = self._looked_at or 0
+        if not self._assessment.only_native_calls:
+            self._native_call_since = None
+            return False
+        self._native_call_since = self._native_call_since or now
+        if now - self._native_call_since < self._native_look_after_s:
+            return False
+        self._native_call_since, self._native_look_after_s = now, 2 * self._native_look_after_s
+        return True
