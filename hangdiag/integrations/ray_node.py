@@ -10,7 +10,8 @@ import psutil
 from msgspec.structs import replace
 
 from hangdiag.capture.system.base import thread_id
-from hangdiag.capture.system.memory import Memory, ReadError
+from hangdiag.capture.system.memory import ReadError
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.diagnose.index import patterns
 from hangdiag.model import Process, ProcessId, Snapshot, Thread, ThreadId
 from hangdiag.model.combine import combine
@@ -79,7 +80,7 @@ def _id_candidates(process: Process, thread: Thread) -> list[str]:
     """An object's id starts with its task's. Where in an ObjectRef it lies is settled by finding it among the tasks."""
     refs = thread.python[0].refs if thread.python else {}
     found: list[str] = []
-    with contextlib.suppress(OSError, ReadError), Memory(process.pid or 0) as memory:
+    with contextlib.suppress(OSError, ReadError), LiveMemory(process.pid or 0) as memory:
         for address in (*refs.get("object_refs", ()), *refs.get("ray_waitables", ())):
             data = memory.read(address + 16, 32 + _TASK_ID_BYTES)
             found += [data[start : start + _TASK_ID_BYTES].hex() for start in range(0, 33, 8)]

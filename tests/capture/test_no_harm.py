@@ -16,7 +16,7 @@ from hangdiag.capture.native import add_native_stacks
 from hangdiag.capture.native.elfutils import Elfutils
 from hangdiag.capture.native.lldb import Lldb
 from hangdiag.capture.native.pystack import Pystack
-from hangdiag.capture.system.memory import Memory
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.workers import hazards, proc, sampling
 from hangdiag.capture.workers.guard import Visit
 from hangdiag.capture.workers.stack_copies import copy_paused, copy_sampled
@@ -336,7 +336,7 @@ def test_a_killed_lldbs_breakpoint_is_removed(tmp_path, lldb_installed, victims)
             outcome, was_set = pool.submit(outcome_of, Lldb, target.pid), False
             wait_until(lambda: len(collectors_running()) >= 3 or outcome.done())
             collectors = sorted(collectors_running(), key=lambda process: len(process.parents()))
-            with Memory(target.pid) as memory:
+            with LiveMemory(target.pid) as memory:
                 while not (was_set or outcome.done()):
                     was_set = memory.read(loader.start, len(original)) != original
             for process in collectors[victims][::-1] if was_set else ():

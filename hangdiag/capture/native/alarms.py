@@ -6,7 +6,8 @@ import time
 from msgspec.structs import replace
 
 from hangdiag.capture.native.inject import can_inject
-from hangdiag.capture.system.memory import Memory, ReadError
+from hangdiag.capture.system.memory import ReadError
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.workers import ptrace
 from hangdiag.capture.workers.ptrace import ARGUMENTS, ORIG_RAX, RAX, RIP, RSP
 from hangdiag.model import Process, Snapshot
@@ -47,7 +48,7 @@ def _may_have_alarm(process: Process) -> bool:
 
 
 def _time_left(pid: int, tid: int) -> tuple[int, ...] | None:
-    with Memory(pid) as memory, ptrace.held(tid) as hold:
+    with LiveMemory(pid) as memory, ptrace.held(tid) as hold:
         saved = ptrace.registers(tid)
         call, answer = list(saved), saved[RSP] - _BELOW_RED_ZONE
         call[RAX], call[ORIG_RAX], call[RIP] = _GETITIMER, _NO_CALL, saved[RIP] - len(_SYSCALL_INSTRUCTION)

@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from hangdiag.capture.python.cpython.runtime import Exports
-from hangdiag.capture.system.memory import Memory, ReadError, file_mappings
+from hangdiag.capture.system.memory import ReadError
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.workers import hazards, mending, proc, ptrace
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.capture.workers.ptrace import ARGUMENTS, ORIG_RAX, RAX, RIP, RSP
@@ -101,8 +102,8 @@ def inject(
 def exported(pid: int, library: str, names: Collection[str]) -> list[int]:
     """Functions' addresses, from the program or a library whose path matches the pattern."""
     program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
-    with Memory(pid) as memory:
-        for mapping in file_mappings(pid):
+    with LiveMemory(pid) as memory:
+        for mapping in memory.file_mappings():
             if mapping.offset == 0 and (mapping.path == program or re.search(library, mapping.path)):
                 with contextlib.suppress(ReadError):
                     exports = Exports(memory, mapping.start)

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from hangdiag.capture.python.cpython.digest import Digest
 from hangdiag.capture.python.cpython.reader import Cache, Reader, Target
 from hangdiag.capture.python.cpython.runtime import Runtime, UnknownLayout, find_runtime
-from hangdiag.capture.system.memory import Memory, ReadError, file_mappings
+from hangdiag.capture.system.memory import ReadError
 from hangdiag.capture.system.permissions import denied_gap
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.system.procfs.system import STACK_START, own_ids
 from hangdiag.capture.system.procfs.text import read_stat, read_text
 from hangdiag.model import Audit, Gap, Process, ThreadId
@@ -50,7 +51,7 @@ class Interpreters:
         if pid is None or not process.threads:
             return process, [], {}
         try:
-            with Memory(pid) as memory:
+            with LiveMemory(pid) as memory:
                 target = self._target(memory, [thread.tid for thread in process.threads if thread.tid])
                 if target is None:
                     return process, [], {}
@@ -72,31 +73,34 @@ class Interpreters:
         return process, gaps + more, {}
 
     def digest(self, pid: int, tid: int) -> Digest | None:
-        with suppress(OSError, ReadError, UnknownLayout), Memory(pid) as memory:
+        with suppress(OSError, ReadError, UnknownLayout), LiveMemory(pid) as memory:
             target = self._target(memory, [tid])
             return target and Reader(memory, target).digest(tid)
         return None
 
     def audit(self, process: Process, audit: Audit) -> Audit:
         """The audit as it is, where the interpreter cannot be read: it then rules nothing out."""
-        with suppress(OSError, ReadError, UnknownLayout), Memory(process.pid or 0) as memory:
+        with suppress(OSError, ReadError, UnknownLayout), LiveMemory(process.pid or 0) as memory:
             if target := self._target(memory, [thread.tid for thread in process.threads if thread.tid]):
                 return Reader(memory, target).audit(process, audit)
         return audit
 
-    def _target(self, memory: Memory, tids: Collection[int]) -> Target | None:
+    def _target(self, memory: LiveMemory, tids: Collection[int]) -> Target | None:
         pid = memory.pid
         executable = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
         family = (executable, "".join(read_stat(f"/proc/{pid}")[STACK_START : STACK_START + 1]))
         if family not in self._families:
             # "Not Python" is not remembered: a program that is just starting has not loaded libpython yet.
-            if not (runtime := find_runtime(memory, file_mappings(pid), executable)):
+            if not (runtime := find_runtime(memory, executable)):
                 return None
             self._families[family] = runtime, Cache()
         self._family_of[pid] = family
         in_our_mounts = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
         root = "" if in_our_mounts else f"/proc/{pid}/root"
-        return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids))
+        cwd = None
+        with suppress(OSError):
+            cwd = os.readlink(f"/proc/{pid}/cwd")
+        return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids), cwd)
 
 
 def _command_text(pid: int) -> str | None:

@@ -1,10 +1,7 @@
-"""Read another process's memory without pausing it."""
+"""What capture asks of a process's memory, whether the process is alive or saved in a file."""
 
-import os
 import struct
-from typing import NamedTuple
-
-from hangdiag.capture.system.sudo import open_for_reading
+from typing import NamedTuple, Protocol
 
 
 class ReadError(Exception):
@@ -19,27 +16,20 @@ class Mapping(NamedTuple):
     path: str
 
 
-class Memory:
-    """A 64-bit little-endian address space, through /proc/PID/mem."""
-
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self._fd = open_for_reading(f"/proc/{pid}/mem")
-
-    def __enter__(self) -> "Memory":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._fd)
+class Memory(Protocol):
+    """A 64-bit little-endian address space. A subclass inherits the methods that read numbers."""
 
     def read(self, address: int, size: int) -> bytes:
-        try:
-            data = os.pread(self._fd, size, address) if 0 <= size <= 1 << 24 else b""
-        except (OSError, OverflowError) as error:
-            raise ReadError(f"cannot read {address:#x}") from error
-        if len(data) != size:
-            raise ReadError(f"cannot read {size} bytes at {address:#x}")
-        return data
+        """Exactly that many bytes, or ReadError."""
+
+    def c_string(self, address: int, limit: int = 128) -> str:
+        """Up to the first zero byte, the limit or the end of what is mapped."""
+
+    def file_mappings(self) -> list[Mapping]:
+        """The ranges that a file backs, lowest first."""
+
+    def writable_ranges(self) -> list[range]:
+        """Lowest first."""
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
@@ -50,26 +40,3 @@ class Memory:
 
     def int32(self, address: int) -> int:
         return int.from_bytes(self.read(address, 4), "little", signed=True)
-
-    def c_string(self, address: int, limit: int = 128) -> str:
-        try:
-            data = os.pread(self._fd, limit, address)  # A short read is fine: the next page may be unmapped.
-        except (OSError, OverflowError) as error:
-            raise ReadError(f"cannot read {address:#x}") from error
-        return data.partition(b"\0")[0].decode(errors="replace")
-
-
-def writable_ranges(pid: int) -> list[range]:
-    with open(f"/proc/{pid}/maps", errors="replace") as lines:
-        spans = [words[0].split("-") for words in map(str.split, lines) if words[1].startswith("rw")]
-    return [range(int(start, 16), int(end, 16)) for start, end in spans]
-
-
-def file_mappings(pid: int) -> list[Mapping]:
-    with open(f"/proc/{pid}/maps", errors="replace") as lines:
-        rows = [line.split(None, 5) for line in lines if "/" in line]
-    return [
-        Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), path.rstrip().removesuffix(" (deleted)"))
-        for span, _, offset, _, inode, path in rows
-        for start, end in [span.split("-")]
-    ]

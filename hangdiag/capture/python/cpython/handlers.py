@@ -3,7 +3,6 @@
 import struct
 
 from hangdiag.capture.python.cpython.interpreter import Interpreter
-from hangdiag.capture.system.memory import writable_ranges
 
 _SIGNALS, _SIGKILL, _SIGSTOP = 64, 9, 19
 _ENTRY = 16  # A flag, then the handler.
@@ -15,7 +14,7 @@ def python_handlers(interpreter: Interpreter) -> dict[int, int] | None:
     heap, runtime = interpreter.heap, interpreter.runtime.address
     if not (default := heap.get(interpreter.module("_signal"), "SIG_DFL")):
         return None
-    for span in writable_ranges(heap.memory.pid):
+    for span in heap.memory.writable_ranges():
         start, stop = max(span.start, runtime - _NEAR), min(span.stop, runtime + _NEAR)
         if start < stop and (table := _find_table(heap.memory.read(start, stop - start), default)):
             plain = ("int", "NoneType")  # SIG_DFL, SIG_IGN, or a handler that native code installed.

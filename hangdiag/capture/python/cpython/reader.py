@@ -22,7 +22,6 @@ from hangdiag.capture.python.cpython.reach import VERBS, Reach
 from hangdiag.capture.python.cpython.runtime import Runtime
 from hangdiag.capture.python.cpython.state import StateReader
 from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
-from hangdiag.capture.system import memory as process_memory
 from hangdiag.capture.system.memory import Memory, ReadError
 from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
 from hangdiag.normalise.frames import python_frame
@@ -57,6 +56,7 @@ class Target(NamedTuple):
     root: str  # Put before its paths to reach its files; empty in our own mount namespace.
     command: str | None  # The text after `python -c`.
     tids: Mapping[int, int]  # From its own thread ids to ours.
+    cwd: str | None = None  # Where its relative paths start.
 
 
 def _is_stdlib(code: Code) -> bool:
@@ -66,7 +66,7 @@ def _is_stdlib(code: Code) -> bool:
 class Reader:
     def __init__(self, memory: Memory, target: Target) -> None:
         target.cache.trim()
-        self._target, self._pid = target, memory.pid
+        self._target = target
         self._heap = Heap(memory, target.runtime, target.cache.types)
         self._frames = Frames(self._heap, target.cache.code)
         self._interpreter = Interpreter(target.runtime, self._frames)
@@ -85,7 +85,7 @@ class Reader:
         states = interpreter.thread_states(self._target.tids)
         # A thread has a state in each subinterpreter that it has entered; the one with frames is in use.
         by_tid = {state.tid: state for state in sorted(states, key=lambda state: bool(state.frames))}
-        locks = LockReader(interpreter, process.id, lambda: process_memory.file_mappings(self._pid), self._scope)
+        locks = LockReader(interpreter, process.id, self._heap.memory.file_mappings, self._scope)
         objects: dict[int, int] = {}
         tasks: list[RawTask] = []
         with suppress(ReadError):
@@ -201,9 +201,7 @@ class Reader:
             return source.register_command(command)
         if code.file.startswith(("/", "<")):
             return self._target.root + code.file
-        with suppress(OSError):
-            return os.path.join(self._target.root + os.readlink(f"/proc/{self._pid}/cwd"), code.file)
-        return ""
+        return os.path.join(self._target.root + self._target.cwd, code.file) if self._target.cwd else ""
 
     def _scope(self, frame: RawFrame) -> source.Scope:
         return source.scope_at(self._path(frame.code), frame.line)

@@ -2,14 +2,13 @@
 
 import re
 import struct
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from hangdiag.capture.system.memory import Mapping, Memory, ReadError
+from hangdiag.capture.system.memory import Memory, ReadError
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
@@ -71,9 +70,9 @@ def _layouts() -> dict[str, dict[str, int]]:
     return msgspec.json.decode(table, type=dict[str, dict[str, int]])
 
 
-def find_runtime(memory: Memory, mappings: Sequence[Mapping], executable: str) -> Runtime | None:
+def find_runtime(memory: Memory, executable: str) -> Runtime | None:
     """None when the process is not Python."""
-    for mapping in mappings:
+    for mapping in memory.file_mappings():
         if mapping.offset == 0 and (mapping.path == executable or re.search(r"/(lib)?python[^/]*$", mapping.path)):
             try:
                 exports = Exports(memory, mapping.start)

@@ -10,9 +10,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
-from hangdiag.capture.system.memory import Memory
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.system.procfs import files as open_files
+from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.system.procfs.sockets import SocketTable, has_own_timeout, network_namespace
 from hangdiag.capture.system.procfs.syscalls import Decoder, from_wait_channel
 from hangdiag.capture.system.procfs.text import list_numbers, read_fields, read_stat, read_text
@@ -157,7 +157,7 @@ class ProcfsSystem:
             decoder = None
             with suppress(OSError):
                 decoder = Decoder(
-                    stack.enter_context(Memory(pid)), own_ids(pid, tids), lambda own: self._child(pid, own)
+                    stack.enter_context(LiveMemory(pid)), own_ids(pid, tids), lambda own: self._child(pid, own)
                 )
             threads = (_read_thread(pid, tid, decoder) for tid in tids)
             return tuple(filter(None, threads))
