@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import run_under_hangdiag, write_program
 
-# A shell starts its background jobs with these ignored, and every process that the tests start would inherit that.
-for number in (signal.SIGINT, signal.SIGQUIT):
+# `&` and nohup leave these ignored, and every process that the tests start would inherit that.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 

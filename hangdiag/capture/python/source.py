@@ -16,7 +16,6 @@ from hangdiag.normalise.redact import mask_source
 MAX_FILE_BYTES = 4 << 20
 MAX_SOURCE_LINE = 200
 _CLOCK = re.compile(r"\b(?:time|monotonic|perf_counter|process_time|thread_time|now|utcnow|\w*timer)(?:_ns)?\(\)")
-_ORDINARY_ERROR = re.compile(r"(?!.*(?:Cancel|Base))[\w.]*(?:Error|Exception|Expired|Empty|Full|Timeout|StopIteration)")
 _PLAIN_CLEAN_UP = re.compile(r"[\w.]+\.release\(\)")
 _LOCK_METHODS = ("acquire", "release")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -44,7 +43,8 @@ class Scope(NamedTuple):
     released: frozenset[str] = frozenset()  # Labels whose latest earlier call is `release()`.
     acquiring: Use | None = None  # An `acquire()` on the line itself.
     loop: _Loop | None = None
-    may_catch_interrupt: bool = True  # A `try` round the line may stop a KeyboardInterrupt or a cancellation.
+    # What the `except` clauses round the line name. None: one is bare, a `finally` does some work, or it is not known.
+    catches: tuple[ast.expr, ...] | None = None
 
 
 def register_command(text: str) -> str:
@@ -94,9 +94,7 @@ def scope_at(path: str, line: int) -> Scope:
                 latest[use.label] = use if node.func.attr == "acquire" else None
     acquired = tuple(use for use in latest.values() if use)
     released = frozenset(label for label, use in latest.items() if not use)
-    return Scope(
-        tuple(entered), acquired, released, acquiring, _loop_of(around), any(map(_may_catch_interrupt, around))
-    )
+    return Scope(tuple(entered), acquired, released, acquiring, _loop_of(around), _caught_by(around))
 
 
 def _lines(path: str) -> list[str]:
@@ -175,13 +173,13 @@ def _own_nodes(parent: ast.AST) -> list[ast.AST]:
     return found
 
 
-def _may_catch_interrupt(statement: ast.stmt) -> bool:
+def _caught_by(around: list[ast.stmt]) -> tuple[ast.expr, ...] | None:
     """Even code that only cleans up, and then raises again, may exit with success on the way."""
-    caught = [handler.type for handler in getattr(statement, "handlers", ())]
-    names = [each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind])]
-    are_ordinary = all(name and _ORDINARY_ERROR.fullmatch(ast.unparse(name)) for name in names)
-    last = (ast.unparse(each) for each in getattr(statement, "finalbody", ()))
-    return not (are_ordinary and all(map(_PLAIN_CLEAN_UP.fullmatch, last)))
+    caught = [handler.type for statement in around for handler in getattr(statement, "handlers", ())]
+    last = (ast.unparse(each) for statement in around for each in getattr(statement, "finalbody", ()))
+    if not (all(caught) and all(map(_PLAIN_CLEAN_UP.fullmatch, last))):
+        return None
+    return tuple(each for kind in caught for each in (kind.elts if isinstance(kind, ast.Tuple) else [kind]))
 
 
 def _loop_of(around: list[ast.stmt]) -> _Loop | None:

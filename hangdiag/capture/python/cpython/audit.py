@@ -1,5 +1,6 @@
 """The interpreter's part of an audit: heartbeats, signal handlers, code that catches Ctrl-C or may set an alarm."""
 
+import ast
 import re
 import signal
 import time
@@ -18,6 +19,7 @@ from hangdiag.capture.system.procfs.audit import NAMES_ALARM, signal_name
 from hangdiag.model import Audit, Origin, Process
 
 _BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.
+_PASSES_DESCRIPTORS = re.compile(r"SCM_RIGHTS|send_?fds|send_handle|DupFd")
 # These catch it only to clean up, and then the program fails.
 _GIVES_UP_AT_CTRL_C = re.compile(
     r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|asyncio|concurrent|multiprocessing|importlib|unittest)/"
@@ -54,12 +56,16 @@ class Auditor:
         if self._only_interrupts(handlers.get(signal.SIGINT, 0)):
             names.discard("SIGINT")
         handler_code = Reach(self._frames, self._is_stdlib)
-        handler_code.explore((), handlers.values())
+        is_whole = handler_code.explore((), handlers.values())
         locks = {use.address for each in process.threads for use in each.locks or () if use.role == "wants"}
         deadline, awake = time.process_time() + _BUDGET_S, sorted(stacks.keys() - set(audit.endless))
         in_time = (tid for tid in awake if time.process_time() < deadline)
+        words = self._words_in_code([each for stack in stacks.values() for each in stack])
+        # A descriptor on its way through a socket is open in no process, so the far ends that we see may not be all.
+        doubted = _on_other_processes(process) if any(map(_PASSES_DESCRIPTORS.fullmatch, words)) else ()
         return replace(
             audit,
+            endless=tuple(tid for tid in audit.endless if tid not in doubted),
             inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib, locks)),
             handlers=tuple(sorted(names)),
             catches_interrupt=audit.catches_interrupt
@@ -67,9 +73,9 @@ class Auditor:
                 signal.SIGINT in handlers
                 and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted)))
             ),
-            handler_reaches_lock="release" in handler_code.names and not handler_code.objects.isdisjoint(locks),
-            may_have_timer=audit.may_have_timer
-            or self._names_alarm([each for stack in stacks.values() for each in stack]),
+            handler_reaches_lock="release" in handler_code.names
+            and not (is_whole and handler_code.objects.isdisjoint(locks)),
+            may_have_timer=audit.may_have_timer or any(map(NAMES_ALARM.search, words)),
         )
 
     def _is_stdlib(self, code: Code) -> bool:
@@ -88,19 +94,29 @@ class Auditor:
         if self._origin_of(frame.code) != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
             return False
         managers = (self._heap.type_of(each).name for each in self._frames.managers(frame))
-        return self._scope_of(frame).may_catch_interrupt or not all(
-            each.startswith(_PLAIN_MANAGERS) for each in managers
-        )
+        caught = self._scope_of(frame).catches
+        lets_through = caught is not None and all(self._is_ordinary_error(each, frame) for each in caught)
+        return not (lets_through and all(each.startswith(_PLAIN_MANAGERS) for each in managers))
+
+    def _is_ordinary_error(self, name: ast.expr, frame: RawFrame) -> bool:
+        """Neither KeyboardInterrupt nor asyncio's cancellation is an Exception."""
+        heap, builtins = self._heap, self._interpreter.module("builtins")
+        found = self._frames.evaluate(name, frame) or heap.get(builtins, ast.unparse(name))
+        return heap.is_a(found, "type") and "Exception" in heap.type_at(found).names
 
     def _has_own_excepthook(self) -> bool:
         return self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
 
-    def _names_alarm(self, frames: Sequence[RawFrame]) -> bool:
-        """In code that is running or that the user's code can call, or in a command that such code spells out."""
+    def _words_in_code(self, frames: Sequence[RawFrame]) -> list[str]:
+        """The names in code that is running or that the user's code can call, and the texts that the user wrote."""
         heap, reach = self._heap, Reach(self._frames, self._is_stdlib)
         reach.explore([frame for frame in frames if self._origin_of(frame.code) == "user"])
         codes = reach.code | {frame.code for frame in frames if not self._is_stdlib(frame.code)}
         constants = [each for code in codes if self._origin_of(code) == "user" for each in heap.items(code.constants)]
         constants += [item for each in constants if heap.is_a(each, "tuple") for item in heap.items(each)]
         texts = [heap.text(each) for each in constants if heap.is_a(each, "str")]
-        return any(map(NAMES_ALARM.search, (*texts, *(name for code in codes for name in code.names))))
+        return [*texts, *(name for code in codes for name in code.names)]
+
+
+def _on_other_processes(process: Process) -> set[int | None]:
+    return {each.tid for each in process.threads if each.syscall and each.syscall.name != "futex"}
