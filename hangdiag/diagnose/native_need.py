@@ -48,7 +48,7 @@ def _is_unexplained(
         return False
     if not thread.python:  # At exit, or where Python stacks cannot be had. A shell's system call says all there is.
         return bool(process.python_version) or thread.syscall is None or wait.kind in (Kind.UNKNOWN, Kind.LOCK)
-    if wait.kind in (Kind.UNKNOWN, Kind.DEVICE) or wait.facts.get("lock") == "mutex":
+    if wait.kind in (Kind.UNKNOWN, Kind.DEVICE) or wait.facts.lock == "mutex":
         return True
     # The kernel says sleep or I/O, but no Python frame does: a native library is doing it.
     by_native_code = index.entry(thread) is None and thread.python[0].origin != "stdlib"

@@ -17,9 +17,11 @@ from hangdiag.model.snapshot import (
     Audit,
     Collective,
     Event,
+    EventKind,
     Gap,
     HeapObject,
     Message,
+    MessageKind,
     Moment,
     OpenFile,
     Process,
@@ -33,6 +35,7 @@ from hangdiag.model.stacks import (
     Basis,
     Change,
     Frame,
+    LockKind,
     LockUse,
     Origin,
     RemoteCall,
@@ -42,7 +45,7 @@ from hangdiag.model.stacks import (
     Thread,
     ThreadId,
 )
-from hangdiag.model.wait import Kind, Wait
+from hangdiag.model.wait import Facts, Kind, Wait
 
 __all__ = [
     "SCHEMA_VERSION",
@@ -54,6 +57,8 @@ __all__ = [
     "Collective",
     "Diagnosis",
     "Event",
+    "EventKind",
+    "Facts",
     "Finding",
     "Frame",
     "Gap",
@@ -61,8 +66,10 @@ __all__ = [
     "Held",
     "Kind",
     "Location",
+    "LockKind",
     "LockUse",
     "Message",
+    "MessageKind",
     "Moment",
     "OpenFile",
     "Origin",

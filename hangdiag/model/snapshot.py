@@ -6,6 +6,30 @@ from hangdiag.model.stacks import Frame, Scalar, Seen, Thread, ThreadId
 
 ProcessId = str  # "host/pid". Text without a pid gets an invented one.
 Trigger = Literal["stall", "timeout", "signal", "attach", "text"]
+EventKind = Literal["process-exited", "thread-exited", "forked"]
+MessageKind = Literal[
+    "collective-mismatch",
+    "collective-progress",
+    "collective-timeout",
+    "crash",
+    "dataloader-timeout",
+    "group-not-destroyed",
+    "hung-task",
+    "loop-blocked",
+    "moved-between-dumps",
+    "rendezvous-error",
+    "rendezvous-timeout",
+    "same-in-every-dump",
+    "watchdog-stuck",
+]
+
+
+def host_of(process: ProcessId) -> str:
+    return process.rpartition("/")[0]
+
+
+def pid_text(process: ProcessId) -> str:
+    return process.rpartition("/")[2]
 
 
 class Gap(Seen, frozen=True, kw_only=True):
@@ -105,7 +129,7 @@ class Process(Seen, frozen=True, kw_only=True):
 class Event(Seen, frozen=True, kw_only=True):
     """Something that happened earlier in the watch, and is on no stack any more."""
 
-    kind: Literal["process-exited", "thread-exited", "forked"]
+    kind: EventKind
     at_s: float  # Since the watch began.
     process: ProcessId  # "forked": the child.
     parent: ProcessId | None = None
@@ -119,7 +143,7 @@ class Event(Seen, frozen=True, kw_only=True):
 class Message(Seen, frozen=True, kw_only=True):
     """A log line that bears on the hang."""
 
-    kind: str  # "collective-timeout", "group-not-destroyed", "hung-task"...
+    kind: MessageKind
     text: str
     process: ProcessId | None = None
     values: dict[str, Scalar] = {}

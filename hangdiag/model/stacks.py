@@ -10,6 +10,7 @@ ThreadId = str  # "host/pid/tid". Tasks, and threads read from text, get an inve
 Origin = Literal["user", "library", "stdlib", "system", "unknown"]
 # "computing": it keeps a core busy on something that we cannot see into.
 Change = Literal["stack", "values", "io", "released", "computing"]
+LockKind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"]
 Scalar = int | float | bool | str | None
 _ENDS_A_WAIT = re.compile(r"Interrupt|Cancelled|Time[dO]|[Tt]imeout|TimeLimit|SystemExit|Signal|Dist\w+Error")
 
@@ -71,9 +72,7 @@ class LockUse(Seen, frozen=True, kw_only=True):
     key: str  # Equal keys mean one lock. Keys of locks private to a process start with its id.
     label: str  # "self._lock"
     role: Literal["holds", "wants"]
-    kind: Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"] = (
-        "lock"
-    )
+    kind: LockKind = "lock"
     frame: int | None = None  # Index into Thread.python.
     line: int | None = None  # Where it was taken.
     owner_ident: int | None = None  # "wants": the Thread.ident that the lock records as its owner.

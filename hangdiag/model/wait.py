@@ -3,10 +3,10 @@
 from enum import Enum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from hangdiag.model.snapshot import ProcessId
-from hangdiag.model.stacks import Basis, Scalar, ThreadId
+from hangdiag.model.stacks import Basis, LockKind, Scalar, ThreadId
 
 
 class Kind(Enum):
@@ -46,6 +46,57 @@ class Kind(Enum):
     UNKNOWN = "unknown"
 
 
+class Facts(Struct, frozen=True, kw_only=True):
+    """Particulars of a wait, for the rules. One that does not apply is UNSET, which is false and is not stored."""
+
+    label: str | UnsetType | None = UNSET  # What the program calls the lock, queue or future.
+    retries: bool | UnsetType = UNSET  # Its timeout only sends it round a loop that waits again.
+    # Locks
+    lock: LockKind | Literal["mutex"] | UnsetType = UNSET
+    owner_gone: bool | UnsetType = UNSET
+    module: Scalar | UnsetType = UNSET  # Being imported.
+    # Files and descriptors
+    path: Scalar | UnsetType = UNSET
+    polled: bool | UnsetType = UNSET
+    holders: str | UnsetType = UNSET  # Of a file lock, in words.
+    fd: int | UnsetType = UNSET
+    peer: str | UnsetType = UNSET
+    state: str | UnsetType = UNSET  # The socket's.
+    queued: int | bool | UnsetType = UNSET  # Bytes in a pipe; or whether a future has yet to get a worker.
+    writing: bool | UnsetType = UNSET
+    own: bool | UnsetType = UNSET  # Both ends are in the waiter's process.
+    terminal: bool | UnsetType = UNSET  # A person is at the far end.
+    # Queues and barriers
+    size: Scalar | UnsetType = UNSET  # Items on a queue, or places in a pool.
+    unfinished: Scalar | UnsetType = UNSET
+    parties: Scalar | UnsetType = UNSET
+    arrived: Scalar | UnsetType = UNSET
+    shared: bool | UnsetType = UNSET  # Between processes.
+    # Pools
+    library: str | UnsetType = UNSET
+    waiters: int | UnsetType = UNSET
+    pool_size: int | UnsetType = UNSET  # Of the executor that has the future.
+    workers: int | UnsetType = UNSET
+    idle: int | UnsetType = UNSET  # How many workers are.
+    dead_thread: str | UnsetType | None = UNSET  # "result" or "task"
+    replaced: int | UnsetType = UNSET  # How many workers were.
+    all_original: bool | UnsetType = UNSET
+    respawning: bool | UnsetType = UNSET
+    # Event loops
+    loop: bool | UnsetType = UNSET
+    next_timer_s: Scalar | UnsetType = UNSET
+    tasks_unknown: bool | UnsetType = UNSET
+    # Threads, processes and ranks
+    at_exit: bool | UnsetType = UNSET
+    traced: bool | UnsetType = UNSET
+    vfork: bool | UnsetType = UNSET
+    stage: str | UnsetType = UNSET
+    spins: bool | UnsetType = UNSET
+
+
+NO_FACTS = Facts()
+
+
 class Wait(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One thread, what it waits for, and who could end the wait."""
 
@@ -62,4 +113,4 @@ class Wait(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timed: bool = False
     remaining_s: float | None = None
     idle: bool = False  # A service thread or worker waiting for work, as it does in a healthy program.
-    facts: dict[str, Scalar] = {}  # Particulars for the rules.
+    facts: Facts = NO_FACTS

@@ -7,7 +7,7 @@ from hangdiag.diagnose.distributed.calls import SAME_INPUT_EVERYWHERE, unfinishe
 from hangdiag.diagnose.distributed.jobs import name_ranks
 from hangdiag.diagnose.index.naming import as_location, place
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.model import Collective, Frame, Message, RankRow
+from hangdiag.model import Collective, Frame, Message, MessageKind, RankRow
 from hangdiag.model.ranges import fold_ranks, unfold_ranks
 
 
@@ -53,7 +53,7 @@ class Record:
         ]
 
 
-def messages(index: SnapshotIndex, *kinds: str) -> list[Message]:
+def messages(index: SnapshotIndex, *kinds: MessageKind) -> list[Message]:
     return [message for message in index.snapshot.messages if message.kind in kinds]
 
 

@@ -9,7 +9,7 @@ from hangdiag.diagnose.graph import algorithms
 from hangdiag.diagnose.graph.wait_graph import WaitGraph
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving, loop_frame
-from hangdiag.model import Basis, Kind, Process, Scalar, Shape, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Shape, Thread, ThreadId, Wait
 
 LOCK_KINDS = (Kind.LOCK, Kind.SEMAPHORE, Kind.GIL, Kind.IMPORT_LOCK, Kind.FILE_LOCK)
 _RARELY_NORMAL = (Kind.DEVICE, Kind.THREAD_TEAM, Kind.DISK, Kind.FIFO_OPEN, Kind.FILE_LOCK, Kind.RENDEZVOUS)
@@ -78,8 +78,9 @@ class Link:
     def is_abandoned(self) -> bool:
         return bool(self.wait and self.wait.releasers == ())
 
-    def fact(self, name: str) -> Scalar:
-        return self.wait.facts.get(name) if self.wait else None
+    @property
+    def facts(self) -> Facts:
+        return self.wait.facts if self.wait else Facts()
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,11 +67,11 @@ def _counts(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
         return False
     if wait.kind in (Kind.DEVICE, Kind.THREAD_TEAM, Kind.COLLECTIVE) and change == "computing":
         return wait.kind is Kind.THREAD_TEAM and not graph.index.process_of(thread).forked_without_exec
-    if wait.facts.get("loop") and not wait.facts.get("tasks_unknown"):
+    if wait.facts.loop and not wait.facts.tasks_unknown:
         # A loop wakes for its heartbeats too. Its bytes count when a task on the chain is waiting for some.
         tasks = (graph.waits.get(id) for id in graph.reached if graph.index.threads[id].task)
         return is_busy(thread) or (change == "io" and any(each and each.kind in _IO_KINDS for each in tasks))
-    return not (wait.facts.get("retries") and change == "computing")
+    return not (wait.facts.retries and change == "computing")
 
 
 def _is_heartbeat(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
@@ -120,18 +120,18 @@ def assess(snapshot: Snapshot) -> Assessment:
 
 def _awaits_the_user(index: SnapshotIndex, wait: Wait | None) -> bool:
     """A prompt that somebody can see and answer is no hang."""
-    if not (wait and wait.kind is Kind.STDIN and wait.facts.get("terminal")):
+    if not (wait and wait.kind is Kind.STDIN and wait.facts.terminal):
         return False
     process = index.process_of(index.threads[wait.waiter])
-    return wait.facts["fd"] != 0 or any((file := index.file(process, fd)) and file.kind == "tty" for fd in (1, 2))
+    return wait.facts.fd != 0 or any((file := index.file(process, fd)) and file.kind == "tty" for fd in (1, 2))
 
 
 def _times_left(graph: WaitGraph) -> Iterator[float]:
     for id in graph.reached:
         thread, wait = graph.index.threads[id], graph.waits.get(id)
-        if wait and isinstance(timer_s := wait.facts.get("next_timer_s"), int | float):
+        if wait and isinstance(timer_s := wait.facts.next_timer_s, int | float):
             yield timer_s
-        if wait is None or not wait.timed or wait.idle or wait.facts.get("loop") or not thread.activity:
+        if wait is None or not wait.timed or wait.idle or wait.facts.loop or not thread.activity:
             continue
         loop = frame.loop if (frame := loop_frame(thread)) else None
         periodic = loop in ("while", "endless")

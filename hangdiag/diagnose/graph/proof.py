@@ -35,6 +35,7 @@ _ON_FILES = (Kind.FILE_LOCK, Kind.PIPE_SPACE, Kind.PIPE_DATA, Kind.SOCKET, Kind.
 _WRAPPERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit", "uv")
 # With --preserve-status among its own options, a job that `timeout` ends can succeed.
 _KEEPS_STATUS = re.compile(r"\S+ (?:-\S+ (?:[^-]\S* )?)*(?:--p|-[fv]*p)")
+_ENTERS_BLOCK = re.compile(r"(?:async )?with [^#]*:\s*(?:#.*)?")
 # Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
 _LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
 _LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
@@ -76,7 +77,7 @@ def is_proved_by_dump(chains: Sequence[Chain]) -> bool:
     """Text ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
     for chain in chains[:1]:
         waits = [link.wait for link in chain.cycle if link.wait]
-        labels = [str(wait.facts.get("label") or "") if wait.kind is Kind.LOCK else "" for wait in waits]
+        labels = [str(wait.facts.label or "") if wait.kind is Kind.LOCK else "" for wait in waits]
         certain = all(wait.basis is Basis.OBSERVED for wait in waits) or all(map(str.isidentifier, labels))
         return bool(waits) and certain and chain.weight >= Weight.SUSPICIOUS and not any(wait.timed for wait in waits)
     return False
@@ -172,13 +173,14 @@ class _Prover:
 
     def _may_use_lock_as_signal(self, id: ThreadId) -> bool:
         """Anybody may release a plain lock, so programs also use one as an event. They do so by `acquire()`."""
-        thread = self.threads[id]
+        thread, wait = self.threads[id], self.needs[id].wait
         wanted = locks.wanted_lock(thread)
-        if self.needs[id].wait.kind is not Kind.LOCK or wanted is None or wanted.owner_ident:
+        if wait.kind is not Kind.LOCK or wanted is None or wanted.owner_ident:
             return False
         holders = locks.holders_of(self.index, wanted.key)
         line = thread.python[wanted.frame].source if thread.python and wanted.frame is not None else None
-        is_entering = bool(line and "acquire" not in line)
+        # The wait is only inferred when another thread could release the lock too.
+        is_entering = wait.basis is Basis.OBSERVED and bool(_ENTERS_BLOCK.fullmatch(line or ""))
         return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
 
     # The vetoes
@@ -271,7 +273,7 @@ class _Prover:
 
     def _collective_need(self, wait: Wait) -> _Need | None:
         """Only gloo shows that no data moves. `could_also` is set when every rank of the group was seen."""
-        is_firm = wait.basis is Basis.OBSERVED and not wait.timed and not wait.facts.get("spins")
+        is_firm = wait.basis is Basis.OBSERVED and not wait.timed and not wait.facts.spins
         if not (is_firm and wait.releasers and wait.could_also is not None):
             return None
         return _need(wait, wait.releasers, [self.index.processes[id] for id in wait.could_also])
@@ -308,7 +310,7 @@ class _Prover:
         if holders:
             is_seen = all(use.basis is not Basis.GUESSED for _, use in holders)
             return _need(wait, [holder.id for holder, _ in holders]) if is_seen else None
-        if len(sharers) > 1 or wait.facts.get("lock") != "lock":
+        if len(sharers) > 1 or wait.facts.lock != "lock":
             was_killed = any(event.signal for event in self.index.events("process-exited"))
             return _need(wait, (), sharers, is_parked=True, owner_ended=was_killed)
         if _audit(process).lost_threads:

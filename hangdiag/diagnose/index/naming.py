@@ -61,7 +61,7 @@ def thread_name(index: SnapshotIndex, thread: Thread) -> str:
     if given and not _DEFAULT_NAME.fullmatch(given) and given != index.process_of(thread).name:
         return given
     own = [frame for frame in thread.python or () if frame.origin == "user" and frame.name != "<lambda>"]
-    may_be_cut = index.is_text and thread.is_main is None and not thread.task
+    may_be_cut = index.may_be_cut and thread.is_main is None and not thread.task
     if own and own[-1].name != "<module>" and not may_be_cut:
         return own[-1].function.rpartition("<locals>.")[2]
     if target := re.fullmatch(r"Thread-\d+ \((.+)\)", given or ""):

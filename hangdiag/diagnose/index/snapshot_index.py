@@ -8,7 +8,21 @@ from typing import Any, TypeVar
 
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.vocabulary import Entry, Vocabulary
-from hangdiag.model import Event, Frame, HeapObject, OpenFile, Process, ProcessId, Scalar, Snapshot, Thread, ThreadId
+from hangdiag.model import (
+    Event,
+    EventKind,
+    Frame,
+    HeapObject,
+    MessageKind,
+    OpenFile,
+    Process,
+    ProcessId,
+    Scalar,
+    Snapshot,
+    Thread,
+    ThreadId,
+)
+from hangdiag.model.snapshot import host_of
 from hangdiag.model.stacks import ends_a_wait
 
 T = TypeVar("T")
@@ -62,6 +76,12 @@ class SnapshotIndex:
         self.processes = {process.id: process for process in snapshot.processes}
         self.threads = {thread.id: thread for process in snapshot.processes for thread in process.threads}
         self._owners = {thread.id: process for process in snapshot.processes for thread in process.threads}
+        # What this kind of snapshot holds. Where one is false, a missing fact says nothing about the program.
+        is_live = snapshot.trigger != "text"
+        self.has_kernel_facts = is_live  # System calls, descriptors, the process tree and its history.
+        self.has_memory = is_live  # Locks, the GIL's holder and objects were looked for.
+        self.is_repeated = is_live  # Threads were watched for a while, so one that moves is known to.
+        self.may_be_cut = not is_live  # Frames, threads or processes may have been left out.
         self._vocabulary = Vocabulary(is_text=self.is_text)
         self._entries: dict[tuple[ThreadId, bool], Entry | None] = {}
         self._memos: dict[tuple[object, ...], Any] = {}
@@ -88,7 +108,7 @@ class SnapshotIndex:
             return given
         tops = [each for each in self.snapshot.processes if each.in_tree and each.parent not in self.processes]
         mains = [main.id for process in tops if (main := self.main_of(process)) and not self.has_failed(main)]
-        if self.is_text:  # A thread of which the text shows next to nothing matters only if there is no other.
+        if self.may_be_cut:  # A thread of which the text shows next to nothing matters only if there is no other.
             awake = [thread for thread in self.threads.values() if not self.is_idle(thread)]
             shown = [thread.id for thread in awake if is_shown(thread)]
             mains = [id for id in mains if is_shown(self.threads[id]) and not self.is_idle(self.threads[id])]
@@ -102,7 +122,7 @@ class SnapshotIndex:
 
     def process_near(self, process: Process, pid: int | None) -> Process | None:
         """The process with this pid on the same machine."""
-        return self.processes.get(f"{process.id.rpartition('/')[0]}/{pid}")
+        return self.processes.get(f"{host_of(process.id)}/{pid}")
 
     @cached_property
     def _children(self) -> dict[ProcessId | None, list[Process]]:
@@ -121,7 +141,7 @@ class SnapshotIndex:
             pending += [found.setdefault(child.id, child) for child in self.children(parent) if child.id not in found]
         return pending[1:]
 
-    def events(self, kind: str, *, of: Process | None = None, below: Process | None = None) -> list[Event]:
+    def events(self, kind: EventKind, *, of: Process | None = None, below: Process | None = None) -> list[Event]:
         return [
             event
             for event in self.snapshot.history
@@ -142,7 +162,7 @@ class SnapshotIndex:
     def entry(self, thread: Thread, *, native: bool = False) -> Entry | None:
         if (thread.id, native) not in self._entries:
             frames = thread.native if native else thread.python
-            if native and self.is_text and thread.operands:  # gdb's py-bt names the built-in that was called.
+            if native and not self.has_memory and thread.operands:  # gdb's py-bt names the built-in that was called.
                 frames = frames if len(frames or ()) > 1 else tuple(Frame(function=name) for name in thread.operands)
             self._entries[thread.id, native] = self._vocabulary.recognise(frames, native=native)
         return self._entries[thread.id, native]
@@ -164,7 +184,7 @@ class SnapshotIndex:
         return "crash" in said or bool(thread.raised and not ends_a_wait(thread.raised) and not gave_up)
 
     @cached_property
-    def _message_kinds(self) -> dict[ProcessId | None, set[str]]:
+    def _message_kinds(self) -> dict[ProcessId | None, set[MessageKind]]:
         kinds = defaultdict(set)
         for message in self.snapshot.messages:
             kinds[message.process].add(message.kind)

@@ -4,6 +4,7 @@ from hangdiag.diagnose.graph.chains import Link
 from hangdiag.diagnose.index.naming import listed, place, where, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.model import Event, Frame, LockUse, Process, Thread
+from hangdiag.model.snapshot import pid_text
 
 
 def deaths(index: SnapshotIndex, parent: Process) -> list[Event]:
@@ -12,7 +13,7 @@ def deaths(index: SnapshotIndex, parent: Process) -> list[Event]:
 
 
 def how_it_died(event: Event) -> str:
-    pid = event.process.rpartition("/")[2]
+    pid = pid_text(event.process)
     return (
         f"pid {pid} was killed by {event.signal}" if event.signal else f"pid {pid} exited with status {event.exit_code}"
     )
@@ -49,7 +50,7 @@ def forked_from_threads(link: Link) -> list[str] | None:
 
 
 def lock_label(link: Link) -> str:
-    label = link.fact("label")
+    label = link.facts.label
     return f"`{label}`" if label else link.what
 
 

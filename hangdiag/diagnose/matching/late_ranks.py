@@ -14,6 +14,7 @@ from hangdiag.diagnose.matching.rule import Match
 from hangdiag.diagnose.waits.collectives import Meeting, describe, meeting_of, signature
 from hangdiag.model import Kind, Process, RankRow
 from hangdiag.model.ranges import fold_ranks
+from hangdiag.model.snapshot import pid_text
 
 RANK_KINDS = (Kind.COLLECTIVE, Kind.RENDEZVOUS)
 _OUR_OPENINGS = ("The ", "A ", "An ", "All ", "Rank ", "Task ", "Thread ", "Its ", "Each ", "Every ", "No ")
@@ -103,7 +104,7 @@ def rank_exits(job: Job) -> list[str]:
     # A launcher's helpers exit too, so a clean exit counts only if the numbers agree.
     gone = {event.process for event in ended if event.name in names}
     gone |= {each.id for each in job.index.processes.values() if each.state == "zombie" and each.parent in launchers}
-    return [f"pid {id.rpartition('/')[2]} has exited" for id in sorted(gone)] if len(gone) == len(job.absent) else []
+    return [f"pid {pid_text(id)} has exited" for id in sorted(gone)] if len(gone) == len(job.absent) else []
 
 
 def rank_table(chain: Chain, job: Job, causes: Collection[Process], *, absence: str = "") -> list[RankRow]:

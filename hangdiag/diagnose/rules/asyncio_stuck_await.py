@@ -22,7 +22,7 @@ from hangdiag.model import Kind
 )
 def asyncio_stuck_await(chain: Chain) -> Match | None:
     root = chain.root
-    if root.kind is Kind.TASK and root.fact("tasks_unknown"):
+    if root.kind is Kind.TASK and root.facts.tasks_unknown:
         summary = f"The event loop in {root.who} is idle at {root.where}: its tasks all await something."
         fix = (
             "Run `hangdiag attach --probe PID`, or `python -m asyncio pstree PID` on Python 3.14, to see what "
@@ -48,7 +48,7 @@ def asyncio_stuck_await(chain: Chain) -> Match | None:
             fix=f"Fix the {dead[0].task.failure} in {dead[0].name}. Await that task, or start it in an "
             "`asyncio.TaskGroup`, so that its failure is raised.",
         )
-    if link.kind is Kind.QUEUE_DONE and link.fact("size") == 0:
+    if link.kind is Kind.QUEUE_DONE and link.facts.size == 0:
         summary = f"{opening}. The queue is empty, but a `task_done()` was never called."
         return Match(summary=summary, blame=link, fix="Call `task_done()` after every `get()`, in a `finally` block.")
     if patterns.has(chain.links[0].thread.python, "asyncio.runners._cancel_all_tasks"):

@@ -21,16 +21,16 @@ def connection_pool_exhausted(chain: Chain) -> Match | None:
     link = chain.last(Kind.CONNECTION)
     if link is None or (link is not chain.root and chain.root.kind is not Kind.TIMER and not chain.cycle):
         return None
-    size = link.fact("size")
+    size = link.facts.size
     taken = f"all {size} are" if size else "all are"
     streamed = (
         " A streamed response keeps its connection until it is read or closed."
-        if link.fact("library") in ("urllib3", "httpcore", "aiohttp")
+        if link.facts.library in ("urllib3", "httpcore", "aiohttp")
         else ""
     )
     opening = f"{link.who} waits in {link.where} for {link.what}: {taken} checked out"
     ends_at = None if chain.cycle else link
-    if link.is_abandoned and (waiters := int(link.fact("waiters") or 1)) > 1:
+    if link.is_abandoned and (waiters := int(link.facts.waiters or 1)) > 1:
         return Match(
             summary=f"{opening}, and all {waiters} users of the pool are waiting for one.",
             blame=link,

@@ -20,10 +20,10 @@ from hangdiag.model import Kind
 )
 def executor_starvation(chain: Chain) -> Match | None:
     workers = [link for link in chain.cycle if patterns.has(link.thread.python, f"{EXECUTOR_WORKER}|{POOL_WORKER}")]
-    link = next((each for each in workers if each.fact("queued") or each.kind is Kind.POOL_RESULT), None)
+    link = next((each for each in workers if each.facts.queued or each.kind is Kind.POOL_RESULT), None)
     if link is None:
         return _queued_behind(chain)
-    size = int(link.fact("pool_size") or link.fact("size") or 1)
+    size = int(link.facts.pool_size or link.facts.size or 1)
     waiting = (
         f"All {size} workers of a pool wait"
         if size > 2

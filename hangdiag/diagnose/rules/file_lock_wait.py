@@ -25,7 +25,7 @@ def file_lock_wait(chain: Chain) -> Match | None:
     holder = chain.after(link)
     opening = f"{link.who} waits in {link.where} for {link.what}"
     if holder is None:
-        holders = link.fact("holders")
+        holders = link.facts.holders
         fix = f"Wait for or stop {holders}, and give the wait a timeout." if holders else None
         return Match(
             summary=opening + (f", held by {holders}." if holders else "."), blame=link, fix=fix, level=Level.CONTEXT

@@ -22,7 +22,7 @@ def fork_inherited_lock(chain: Chain) -> Match | None:
     link = chain.root
     if link.kind not in (Kind.LOCK, Kind.SEMAPHORE, Kind.IMPORT_LOCK) or not link.wait or chain.cycle:
         return None
-    if str(link.fact("lock")).startswith("process-") or not (link.is_abandoned or len(link.process.threads) == 1):
+    if str(link.facts.lock).startswith("process-") or not (link.is_abandoned or len(link.process.threads) == 1):
         return None
     evidence = forked_from_threads(link)
     if evidence is None or (ended_threads(link) and not evidence):

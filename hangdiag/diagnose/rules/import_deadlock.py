@@ -20,7 +20,7 @@ def import_deadlock(chain: Chain) -> Match | None:
     if waiter is None or not waiter.wait:
         return None
     importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
-    module = f"`{waiter.fact('module')}`" if waiter.fact("module") else "a module"
+    module = f"`{waiter.facts.module}`" if waiter.facts.module else "a module"
     if importer is None:
         if not chain.index.is_text:
             return None

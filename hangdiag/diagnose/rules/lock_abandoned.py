@@ -26,7 +26,7 @@ def lock_abandoned(chain: Chain) -> Match | None:
     if not (link.is_abandoned or (link.wait.basis is Basis.GUESSED and link.wait.could_also is not None)):
         return None
     label = lock_label(link)
-    if str(link.fact("lock")).startswith("process-"):
+    if str(link.facts.lock).startswith("process-"):
         related = [link.process, *filter(None, [chain.index.processes.get(link.process.parent or "")])]
         died = [how_it_died(event) for process in related for event in deaths(chain.index, process)]
         return Match(

@@ -88,7 +88,7 @@ def _by_elimination(chain: Chain) -> Match | None:
     if any(each.kind not in _HOLD_NOTHING and code & _code(each) for each in awake):
         return None
     for other in (each for each in awake if each.kind is Kind.LOCK):
-        if other.where != link.where and (other.what != link.what or not link.fact("label")):
+        if other.where != link.where and (other.what != link.what or not link.facts.label):
             return Match(
                 summary=f"{link.who} waits for {link.what} in {link.where}, and {other.who} for {other.what} in "
                 f"{other.where}. No other thread is at work there, so each probably holds what the other wants.",
@@ -97,7 +97,7 @@ def _by_elimination(chain: Chain) -> Match | None:
             )
     frames, has_main = link.thread.python or (), any(thread.is_main for thread in link.process.threads)
     is_whole = has_main and not link.thread.raised and not link.process.forked_without_exec
-    if is_whole and str(link.fact("label")).startswith("self.") and frames[1:] and frames[1].file == frames[0].file:
+    if is_whole and str(link.facts.label).startswith("self.") and frames[1:] and frames[1].file == frames[0].file:
         return Match(
             summary=f"{link.who} waits for {link.what} in {link.where}. No other thread is at work there, so its "
             f"caller {place(frames[1])} probably holds that lock, or one that its holder wants.",

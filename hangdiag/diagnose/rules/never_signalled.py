@@ -21,8 +21,8 @@ def never_signalled(chain: Chain) -> Match | None:
     if link is None or link.kind is None:
         return None
     other, ending = chain.after(link), "."
-    if link.fact("parties"):
-        ending = f": only {link.fact('arrived')} of {link.fact('parties')} have arrived."
+    if link.facts.parties:
+        ending = f": only {link.facts.arrived} of {link.facts.parties} have arrived."
     elif other:
         ending = f"; {other.who}, which could do that, {other.doing}."
     elif link.is_abandoned:

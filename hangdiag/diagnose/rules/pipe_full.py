@@ -23,8 +23,8 @@ def pipe_full(chain: Chain) -> Match | None:
     if not writers:
         return None
     writer = writers[-1]
-    reader, queued = chain.after(writer), writer.fact("queued")
-    stream = {1: "its stdout pipe", 2: "its stderr pipe"}.get(int(writer.fact("fd") or 0), "a pipe")
+    reader, queued = chain.after(writer), writer.facts.queued
+    stream = {1: "its stdout pipe", 2: "its stderr pipe"}.get(int(writer.facts.fd or 0), "a pipe")
     filled = f"{writer.who} has filled {stream}" + (f" ({queued:,} bytes)" if queued else "")
     if reader is None and chain.index.is_text:
         summary = f"{writer.who} is blocked writing at {writer.where}: most likely a full pipe that nobody reads."
@@ -42,7 +42,7 @@ def pipe_full(chain: Chain) -> Match | None:
         blame=reader if in_python else writer,
         fix=f"At {reader.where}, read while you wait: `communicate()` drains stdout and stderr together. Send output "
         "that you do not need to `subprocess.DEVNULL`."
-        if patterns.has(reader.thread.python, "*subprocess.*") or writer.fact("fd") in (1, 2)
+        if patterns.has(reader.thread.python, "*subprocess.*") or writer.facts.fd in (1, 2)
         else f"Read what is sent before waiting at {reader.where}, or read it in a thread of its own.",
         level=level,
     )

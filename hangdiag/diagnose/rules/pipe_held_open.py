@@ -52,7 +52,7 @@ def _left_behind(chain: Chain, reader: Link, holder: Link | None) -> Match | Non
 
 
 def _never_closed(chain: Chain, reader: Link, holder: Link | None) -> Match | None:
-    only_its_own = holder is reader or (holder is None and bool(reader.fact("own")))
+    only_its_own = holder is reader or (holder is None and bool(reader.facts.own))
     if only_its_own and reader.kind is Kind.PIPE_DATA:
         summary = f"{reader.who} waits in {reader.where} on a pipe whose only write end is open in its own process."
         return Match(
@@ -62,10 +62,10 @@ def _never_closed(chain: Chain, reader: Link, holder: Link | None) -> Match | No
         return None
     if holder.kind not in (Kind.PROCESS_EXIT, Kind.PIPE_DATA) or chain.in_cycle(Kind.PIPE_SPACE):
         return None
-    if holder.kind is Kind.PIPE_DATA and reader.fact("fd") != 0:
+    if holder.kind is Kind.PIPE_DATA and reader.facts.fd != 0:
         return None
     return Match(
-        summary=f"{reader.who} reads {'stdin' if reader.fact('fd') == 0 else 'a pipe'} until it ends, but {holder.who} "
+        summary=f"{reader.who} reads {'stdin' if reader.facts.fd == 0 else 'a pipe'} until it ends, but {holder.who} "
         f"keeps the write end open while it {holder.doing}.",
         blame=holder,
         fix=f"Close the write end before waiting at {holder.where}, or pass the input to `communicate()`. If a reply "

@@ -25,7 +25,7 @@ from hangdiag.model import Kind
 )
 def pool_respawn_loop(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)
-    if link is None or not link.fact("respawning"):
+    if link is None or not link.facts.respawning:
         return None
     died = deaths(chain.index, link.process)
     mains = [main for child in chain.index.children(link.process) if (main := chain.index.main_of(child))]

@@ -23,10 +23,10 @@ from hangdiag.model import Kind
 )
 def pool_thread_died(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)
-    if link is None or not link.fact("dead_thread") or (link.process.forked_without_exec and not ended_threads(link)):
+    if link is None or not link.facts.dead_thread or (link.process.forked_without_exec and not ended_threads(link)):
         return None
     return Match(
-        summary=f"{link.who} waits in {link.where} for pool results, but the pool's {link.fact('dead_thread')} "
+        summary=f"{link.who} waits in {link.where} for pool results, but the pool's {link.facts.dead_thread} "
         "thread has died.",
         blame=link,
     )

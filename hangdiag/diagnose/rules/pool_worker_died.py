@@ -25,7 +25,7 @@ def pool_worker_died(chain: Chain) -> Match | None:
     if link is None or link is not chain.root:
         return _waiting_indirectly(chain)
     died = deaths(chain.index, link.process)
-    if chain.index.is_text and not link.fact("idle"):
+    if chain.index.is_text and not link.facts.idle:
         return None
     opening = f"{link.who} waits in {link.where} for a pool result that nobody is working on"
     if died:
@@ -39,9 +39,9 @@ def pool_worker_died(chain: Chain) -> Match | None:
             "place of hanging."
         )
         return Match(summary=f"{opening}: worker {how_it_died(died[0])}, and its task was lost.", blame=link, fix=fix)
-    if link.fact("replaced"):
+    if link.facts.replaced:
         return Match(summary=f"{opening}: a worker died and was replaced, and its task was lost.", blame=link)
-    if link.fact("all_original"):
+    if link.facts.all_original:
         return Match(
             summary=f"{opening}. No worker has died, so the pool dropped the result after receiving it.",
             blame=link,

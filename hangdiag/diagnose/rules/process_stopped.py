@@ -21,7 +21,7 @@ def process_stopped(chain: Chain) -> Match | None:
         return None
     name = process_name(link.process)
     waiter = f", and {chain.links[-2].who} waits for it in {chain.links[-2].where}" if len(chain.links) > 1 else ""
-    if link.fact("traced"):
+    if link.facts.traced:
         return Match(
             summary=f"{name} is held by a debugger{waiter}.", blame=link, fix="Continue it in the debugger, or detach."
         )

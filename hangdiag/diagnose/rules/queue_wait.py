@@ -33,14 +33,14 @@ def queue_wait(chain: Chain) -> Match | None:
     other, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
     died = (
         [f"Earlier, {how_it_died(event)}." for event in deaths(chain.index, link.process)[-2:]]
-        if link.fact("shared")
+        if link.facts.shared
         else []
     )
     evidence = died or ended_threads(link)
-    if link.kind is Kind.QUEUE_DONE and link.fact("size") == 0:
+    if link.kind is Kind.QUEUE_DONE and link.facts.size == 0:
         return Match(
             summary=f"{opening}. The queue is empty, but `task_done()` was never called for "
-            f"{plural(int(link.fact('unfinished') or 0), 'item')}.",
+            f"{plural(int(link.facts.unfinished or 0), 'item')}.",
             blame=link,
             evidence=evidence,
             fix=f"Call `task_done()` after every `get()`{f' in {other.where}' if other else ''}, in a `finally` "

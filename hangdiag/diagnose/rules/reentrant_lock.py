@@ -20,7 +20,7 @@ def reentrant_lock(chain: Chain) -> Match | None:
     link = chain.root
     if len(chain.cycle) != 1 or link.kind not in (Kind.LOCK, Kind.SEMAPHORE):
         return None
-    can_be_rlock = link.fact("lock") == "lock" and link.kind is Kind.LOCK
+    can_be_rlock = link.facts.lock == "lock" and link.kind is Kind.LOCK
     return Match(
         summary=f"In {link.who}, {reentry(link)}.",
         blame=link,

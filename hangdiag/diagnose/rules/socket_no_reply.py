@@ -20,19 +20,19 @@ def socket_no_reply(chain: Chain) -> Match | None:
         return None
     peer, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
     timeout = f"Give the call at {link.where} a timeout."
-    if link.fact("state") == "unaccepted":
+    if link.facts.state == "unaccepted":
         owner = "the same thread" if peer is link else peer.who if peer else "the server"
         summary = f"{opening}, but the connection is still in the backlog: {owner} listens and has not accepted it."
         fix = f"Start serving, in another thread or process, before connecting. {timeout}"
         return Match(summary=summary, blame=link, fix=fix, level=Level.MECHANISM if chain.cycle else None)
     if peer and peer.kind is Kind.SOCKET and link in chain.cycle:
-        both = "send without reading" if link.fact("writing") else "wait to receive"
+        both = "send without reading" if link.facts.writing else "wait to receive"
         return Match(
             summary=f"Both ends of a connection {both}: {link.who} in {link.where}, and {peer.who} in {peer.where}.",
             blame=link,
             fix=(
                 "Read while sending, on at least one side. "
-                if link.fact("writing")
+                if link.facts.writing
                 else "Check that the whole request is sent and flushed, with the terminator or length that the "
                 "other side expects. "
             )
@@ -50,7 +50,6 @@ def socket_no_reply(chain: Chain) -> Match | None:
     return Match(
         summary=opening + (f"; there, {peer.who} {peer.doing}." if peer else "."),
         blame=link,
-        fix=f"{timeout} Then find out why {peer.where if peer else link.fact('peer') or 'the far end'} "
-        "does not answer.",
+        fix=f"{timeout} Then find out why {peer.where if peer else link.facts.peer or 'the far end'} does not answer.",
         level=Level.CONTEXT if is_plain else None,
     )

@@ -19,7 +19,7 @@ def stale_lock_file(chain: Chain) -> Match | None:
     link = chain.root
     if not (link.kind is Kind.FILE_LOCK and link.is_abandoned):
         return None
-    path = link.fact("path")
+    path = link.facts.path
     return Match(
         summary=f"{link.who} polls in {link.where} for `{path}` to go away, but no process here has it open.",
         blame=link,

@@ -31,7 +31,7 @@ _IN_PROCESS = (
 )
 def threads_lost_at_fork(chain: Chain) -> Match | None:
     link = chain.root
-    if link.kind not in _IN_PROCESS or not link.wait or link.fact("shared") or chain.cycle:
+    if link.kind not in _IN_PROCESS or not link.wait or link.facts.shared or chain.cycle:
         return None
     is_private = link.wait.could_also == (link.process.id,) or (link.kind is Kind.POOL_RESULT and link.is_abandoned)
     others = [each for each in link.process.threads if each is not link.thread and not chain.index.is_idle(each)]

@@ -19,7 +19,7 @@ def uninterruptible_io(chain: Chain) -> Match | None:
     if link is None:
         return None
     evidence = [f"In the kernel: {' < '.join(link.thread.kernel[:5])}."] if link.thread.kernel else []
-    if link.fact("vfork"):
+    if link.facts.vfork:
         child = chain.after(link)
         return Match(
             summary=f"{link.who} is suspended in {link.where} until its new child starts the program"

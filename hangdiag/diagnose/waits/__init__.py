@@ -8,7 +8,7 @@ from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy
 from hangdiag.diagnose.index.vocabulary import Entry
 from hangdiag.diagnose.waits import asyncio, descriptors, file_locks, from_text, joins, kernel, locks, pools, signalling
 from hangdiag.diagnose.waits.collectives import rank_wait
-from hangdiag.diagnose.waits.common import anyone_nearby, wait_of, working_children
+from hangdiag.diagnose.waits.common import anyone_nearby, untimed, wait_of, working_children
 from hangdiag.diagnose.waits.ray import remote_wait
 from hangdiag.diagnose.waits.source_hints import source_wait
 from hangdiag.model import Basis, Kind, Thread, ThreadId, Wait
@@ -41,7 +41,7 @@ def find_waits(index: SnapshotIndex) -> dict[ThreadId, Wait]:
     waits = {}
     for thread in index.threads.values():
         if wait := _wait(index, thread):
-            wait = from_text.refined(index, thread, wait) if index.is_text else wait
+            wait = wait if index.has_memory else from_text.refined(index, thread, wait)
             waits[thread.id] = replace(wait, idle=True) if index.is_idle(thread) else wait
     return waits
 
@@ -64,7 +64,7 @@ def _wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     if native and native.text and (index.entry(thread) or thread.locks or _says_more(index, thread)):
         native = None
     # Devices and OpenMP are waited for by spinning, so those frames count at full CPU too.
-    if native and in_one_place and (index.is_text or native.kind is not Kind.GIL):
+    if native and in_one_place and (not index.has_memory or native.kind is not Kind.GIL):
         return _recognised(index, thread, native)
     if is_busy(thread) and thread.state == "running":
         hinted = source_wait(index, thread) if in_one_place else None
@@ -116,7 +116,7 @@ def _recognised(index: SnapshotIndex, thread: Thread, entry: Entry) -> Wait:
     else:
         wait = wait_of(thread, kind, entry.what or kind.value, Basis.INFERRED)
     if entry.retries:
-        wait = replace(wait, timed=False, remaining_s=None, facts=wait.facts | {"retries": True})
+        wait = replace(untimed(wait), facts=replace(wait.facts, retries=True))
     return wait
 
 

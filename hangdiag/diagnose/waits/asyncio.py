@@ -6,8 +6,8 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import duration, listed, who
 from hangdiag.diagnose.index.snapshot_index import Object, SnapshotIndex, is_busy
 from hangdiag.diagnose.waits import descriptors, joins, locks, pools, signalling
-from hangdiag.diagnose.waits.common import able_to_call, anyone_nearby, representatives, wait_of
-from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+from hangdiag.diagnose.waits.common import able_to_call, anyone_nearby, representatives, untimed, wait_of
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 
 _SIGNALLED = {
     "asyncio.queues.get": Kind.QUEUE_ITEM,
@@ -63,7 +63,7 @@ def loop_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     files = [index.file(process, fd) for fd in (*call.fds, *call.write_fds)] if call else [None]
     ends = [file and descriptors.far_end(index, thread, file, writing=False) for file in files]
     scope = (process.id,) if ends and all(end and end.is_own for end in ends) else None
-    facts = {"loop": True, "next_timer_s": Object(process, loop_of(index, thread) or 0).value("next_timer_s")}
+    facts = Facts(loop=True, next_timer_s=Object(process, loop_of(index, thread) or 0).value("next_timer_s"))
     if awaited := _tasks_behind(index, process, [future]):
         what = listed([who(index, task) for task in awaited], 2)
         return wait_of(
@@ -76,7 +76,7 @@ def loop_wait(index: SnapshotIndex, thread: Thread) -> Wait:
             facts=facts,
         )
     tasks = index.once(_live_tasks, process)
-    facts["tasks_unknown"] = not tasks
+    facts = replace(facts, tasks_unknown=not tasks)
     return wait_of(thread, Kind.TASK, "its event loop's tasks", Basis.GUESSED, releasers=tasks or None, facts=facts)
 
 
@@ -96,15 +96,8 @@ def task_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     hosts = index.once(_hosts, process)
     host = hosts.get(task.loop) or hosts.get(0)
     if host and is_blocking_loop(index, host) and not (task.awaits and is_busy(host)):
-        return wait_of(
-            thread,
-            Kind.EVENT_LOOP,
-            "its blocked event loop",
-            Basis.OBSERVED,
-            releasers=(host.id,),
-            could_also=(),
-            timed=False,
-        )
+        what = "its blocked event loop"
+        return untimed(wait_of(thread, Kind.EVENT_LOOP, what, Basis.OBSERVED, releasers=(host.id,), could_also=()))
     wait = _awaited(index, thread, Object(process, task.awaits or 0))
     # Any timer or other task can cancel it, so a task is only as stuck as its whole process.
     scope = wait.could_also if wait.could_also is None else tuple({process.id: None} | dict.fromkeys(wait.could_also))
@@ -123,7 +116,7 @@ def _awaited(index: SnapshotIndex, thread: Thread, future: Object) -> Wait:
         seconds = float(delay) if isinstance(delay, int | float) else None
         what = f"a sleep of {duration(seconds)}" if seconds is not None else "a sleep"
         others = tuple(each for each in index.once(_live_tasks, process) if each != thread.id)
-        return wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=others or None, remaining_s=seconds)
+        return replace(wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=others or None), remaining_s=seconds)
     for pattern, kind in _SIGNALLED.items():
         if patterns.has((thread.python or ())[: 2 if kind is Kind.QUEUE_DONE else 1], pattern):
             is_condition = index.local(thread, pattern).is_a("asyncio.locks.Condition")

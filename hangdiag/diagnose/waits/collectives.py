@@ -9,7 +9,7 @@ from hangdiag.diagnose.distributed.calls import GLOO_WORKER, SAME_INPUT_EVERYWHE
 from hangdiag.diagnose.distributed.jobs import Job, job_of, name_ranks
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving
 from hangdiag.diagnose.waits.common import MAX_RELEASERS
-from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 from hangdiag.model.ranges import unfold_ranks
 
 # A collective that gives up sooner than this can be waited out. The defaults, 10 and 30 minutes, only end the job.
@@ -45,7 +45,7 @@ def rank_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     # Another Python thread of one of these ranks could make the missing call.
     involved = (process, *(index.process_of(index.threads[each]) for each in releasers))
     helpers = tuple({each.id: None for each in involved if index.once(_has_python_threads, each)})
-    facts: dict[str, Any] = {"stage": call.stage, "spins": spins}
+    facts = Facts(stage=call.stage, spins=spins)
     return Wait(
         waiter=thread.id,
         kind=Kind.RENDEZVOUS if call.stage == "rendezvous" else Kind.COLLECTIVE,

@@ -3,24 +3,49 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any
+
+from msgspec.structs import replace
 
 from hangdiag.diagnose.index.naming import FORK_SERVER, RESOURCE_TRACKER, command_of
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
-from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, ProcessId, Thread, ThreadId, Wait
+from hangdiag.model.wait import NO_FACTS
 
 MAX_RELEASERS = 32
 
 
-def wait_of(thread: Thread, kind: Kind, what: str, basis: Basis, **fields: Any) -> Wait:
+def wait_of(
+    thread: Thread,
+    kind: Kind,
+    what: str,
+    basis: Basis,
+    *,
+    key: str | None = None,
+    releasers: tuple[ThreadId, ...] | None = None,
+    could_also: tuple[ProcessId, ...] | None = None,
+    idle: bool = False,
+    facts: Facts = NO_FACTS,
+) -> Wait:
     """A wait with the timeout that the thread is seen to have."""
-    call = thread.syscall
-    timing: dict[str, Any]
-    if call and not (thread.kernel and thread.python):
-        timing = {"timed": call.timed, "remaining_s": call.remaining_s}
-    else:
-        timing = {"timed": thread.state == "running" or _has_timeout(thread)}
-    return Wait(waiter=thread.id, kind=kind, what=what, basis=basis, **(timing | fields))
+    call = None if thread.kernel and thread.python else thread.syscall
+    return Wait(
+        waiter=thread.id,
+        kind=kind,
+        what=what,
+        basis=basis,
+        key=key,
+        releasers=releasers,
+        could_also=could_also,
+        timed=call.timed if call else thread.state == "running" or _has_timeout(thread),
+        remaining_s=call.remaining_s if call else None,
+        idle=idle,
+        facts=NO_FACTS if facts == NO_FACTS else facts,  # Only the default itself is left out of report.json.
+    )
+
+
+def untimed(wait: Wait) -> Wait:
+    """For a wait whose timeout only makes it ask again."""
+    return replace(wait, timed=False, remaining_s=None)
 
 
 def _has_timeout(thread: Thread) -> bool:

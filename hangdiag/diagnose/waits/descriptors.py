@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, process_name
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, may_wake_others
 from hangdiag.diagnose.waits.common import active_threads, calling_line, principals, wait_of
-from hangdiag.model import Basis, Kind, OpenFile, Process, Scalar, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, OpenFile, Process, Thread, ThreadId, Wait
 
 _HANDLERS = "socketserver.finish_request|*.handle_request|*.handle_one_request"
 
@@ -42,8 +43,15 @@ def descriptor_wait(
     releasers = tuple(dict.fromkeys(each for end in telling for each in end.releasers))
     in_sight = all(end.processes is not None for end in ends) and len(ends) == len(reads) + len(writes)
     file = first.file
-    facts: dict[str, Scalar] = {"fd": file.fd, "peer": file.peer, "state": file.state, "queued": file.queued}
-    facts |= {"writing": file.fd in writes, "own": first.is_own, "terminal": file.kind == "tty" and not releasers}
+    facts = Facts(
+        fd=file.fd,
+        peer=file.peer or UNSET,
+        state=file.state or UNSET,
+        queued=file.queued or UNSET,
+        writing=file.fd in writes or UNSET,
+        own=first.is_own or UNSET,
+        terminal=(file.kind == "tty" and not releasers) or UNSET,
+    )
     return wait_of(
         thread,
         first.kind,
@@ -53,7 +61,7 @@ def descriptor_wait(
         releasers=releasers or None,
         could_also=tuple({each.id: None for end in ends for each in end.processes or ()}) if in_sight else None,
         idle=first.kind is Kind.ACCEPT,
-        facts={name: value for name, value in facts.items() if value or name == "fd"},
+        facts=facts,
     )
 
 

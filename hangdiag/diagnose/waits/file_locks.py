@@ -3,7 +3,8 @@
 from hangdiag.diagnose.index.naming import basename, listed, process_name
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, loop_frame
 from hangdiag.diagnose.waits.common import principals, wait_of
-from hangdiag.model import Basis, Kind, OpenFile, Process, Thread, Wait
+from hangdiag.model import Basis, Facts, Kind, OpenFile, Process, Thread, Wait
+from hangdiag.model.snapshot import host_of
 
 
 def file_lock_wait(index: SnapshotIndex, thread: Thread) -> Wait:
@@ -27,9 +28,11 @@ def file_lock_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     # The owner of a plain lock file usually keeps it open.
     holders = list({holder.id: holder for holder, _ in locked or (ends if polled else ())}.values())
     what = f"the lock on `{basename(str(path))}`" if path else "a file lock"
-    facts = {"path": path, "polled": polled, "holders": listed([process_name(holder) for holder in holders], 3)}
+    facts = Facts(path=path, polled=polled, holders=listed([process_name(holder) for holder in holders], 3))
     if not holders:
-        searched = polled and bool(path) and str(path).startswith("/") and "***" not in str(path) and not index.is_text
+        searched = (
+            polled and bool(path) and str(path).startswith("/") and "***" not in str(path) and index.has_kernel_facts
+        )
         return wait_of(
             thread, Kind.FILE_LOCK, what, Basis.INFERRED, key=key, releasers=() if searched else None, facts=facts
         )
@@ -47,7 +50,7 @@ def file_lock_wait(index: SnapshotIndex, thread: Thread) -> Wait:
 
 def _key_of(index: SnapshotIndex, process: Process, path: str) -> str:
     files = (file for each in index.processes.values() if each.host == process.host for file in each.files or ())
-    return next((file.key for file in files if file.label == path), f"{process.id.rpartition('/')[0]}/{path}")
+    return next((file.key for file in files if file.label == path), f"{host_of(process.id)}/{path}")
 
 
 def _contended_file(index: SnapshotIndex, process: Process) -> OpenFile | None:

@@ -10,7 +10,7 @@ from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_shown
 from hangdiag.diagnose.index.text_facts import STARTED_BY_PYTHON, lock_site
 from hangdiag.diagnose.waits.common import named, representatives, wait_of
 from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
-from hangdiag.model import Basis, Kind, Process, Scalar, Thread, Wait
+from hangdiag.model import Basis, Facts, Kind, LockKind, Process, Thread, Wait
 
 _VAGUE = (Kind.UNKNOWN, Kind.LOCK)
 _BACKWARD = "torch.autograd.backward|torch.autograd.grad|torch.autograd.graph._engine_run_backward"
@@ -27,7 +27,7 @@ def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
     if joins_with_gil and (join := _join(index, thread, index.once(_gil_waiters, process))):
         return join
     if wait.kind in _VAGUE and wait.key is None and (site := lock_site(thread)):
-        facts: dict[str, Scalar] = {"label": site[1] or None, "lock": _lock_kind(thread)}
+        facts = Facts(label=site[1] or None, lock=_lock_kind(thread))
         wait = replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
         return _with_log_handler(index, thread, wait, site[0])
     line = (thread.python[0].source or "") if thread.python and wait.kind is Kind.UNKNOWN else ""
@@ -48,8 +48,8 @@ def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
         size, busy, starved = index.once(_executor, process)
         is_worker = patterns.has(thread.python, EXECUTOR_WORKER)
         if starved or (busy and not is_worker):
-            facts = {"queued": starved and is_worker, "pool_size": size}
-            return replace(wait, releasers=busy, basis=Basis.INFERRED, facts=wait.facts | facts)
+            facts = replace(wait.facts, queued=starved and is_worker, pool_size=size)
+            return replace(wait, releasers=busy, basis=Basis.INFERRED, facts=facts)
     return wait
 
 
@@ -70,11 +70,11 @@ def _join(index: SnapshotIndex, thread: Thread, candidates: tuple[str, ...]) -> 
     joined = tuple(each for each in candidates if each != thread.id)
     if len(joined) != 1:
         return None
-    what, facts = f"{who(index, index.threads[joined[0]])} to end", {"at_exit": index.at_exit(thread)}
+    what, facts = f"{who(index, index.threads[joined[0]])} to end", Facts(at_exit=index.at_exit(thread))
     return wait_of(thread, Kind.THREAD_EXIT, what, Basis.INFERRED, releasers=joined, facts=facts)
 
 
-def _lock_kind(thread: Thread) -> str:
+def _lock_kind(thread: Thread) -> LockKind:
     return "process-lock" if patterns.has((thread.python or ())[:2], "multiprocess*") else "lock"
 
 

@@ -1,10 +1,12 @@
 """Waits for a thread or a process to end."""
 
+from msgspec.structs import replace
+
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, process_name, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits.common import active_threads, principals, representatives, wait_of, working_children
-from hangdiag.model import Basis, Kind, Process, Thread, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, Wait
 
 
 def thread_join(index: SnapshotIndex, thread: Thread) -> Wait:
@@ -15,15 +17,14 @@ def thread_join(index: SnapshotIndex, thread: Thread) -> Wait:
         joined = list(filter(None, [index.by_ident(process, index.local(thread, "threading.join").value("_ident"))]))
     else:
         joined = [other for other in process.threads if other.is_daemon is False and other is not thread]
-    facts = {"at_exit": index.at_exit(thread)}
+    facts = Facts(at_exit=index.at_exit(thread))
     if not joined:
         others = active_threads(index, process, but=thread) or None
         return wait_of(thread, Kind.THREAD_EXIT, "a thread to end", Basis.GUESSED, releasers=others, facts=facts)
     releasers = representatives(joined)
     what = f"{listed([who(index, index.threads[each]) for each in releasers], 3)} to end"
-    return wait_of(
-        thread, Kind.THREAD_EXIT, what, Basis.OBSERVED, releasers=releasers, needs="all", could_also=(), facts=facts
-    )
+    wait = wait_of(thread, Kind.THREAD_EXIT, what, Basis.OBSERVED, releasers=releasers, could_also=(), facts=facts)
+    return replace(wait, needs="all")
 
 
 def process_wait(index: SnapshotIndex, thread: Thread) -> Wait:

@@ -1,16 +1,18 @@
 """Waits that only the system call or the scheduler's state shows."""
 
+from msgspec.structs import replace
+
 from hangdiag.diagnose.index.naming import duration
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits import descriptors, file_locks, joins, locks
 from hangdiag.diagnose.waits.common import anyone_nearby, principals, representatives, wait_of
-from hangdiag.model import Basis, Kind, Process, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 
 
 def stopped_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     traced = index.process_of(thread).state == "traced"
     what = "its debugger to let it go on" if traced else "SIGCONT"
-    return Wait(waiter=thread.id, kind=Kind.STOPPED, what=what, basis=Basis.OBSERVED, facts={"traced": traced})
+    return Wait(waiter=thread.id, kind=Kind.STOPPED, what=what, basis=Basis.OBSERVED, facts=Facts(traced=traced))
 
 
 def disk_wait(index: SnapshotIndex, thread: Thread) -> Wait:
@@ -18,11 +20,11 @@ def disk_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     if (call and call.name == "fork") or any("vfork" in name or "kernel_clone" in name for name in thread.kernel):
         starting = principals(index, [child for child in index.children(process) if child.forked_without_exec])
         what = "its new child to start the program"
-        return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, releasers=starting or None, facts={"vfork": True})
+        return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, releasers=starting or None, facts=Facts(vfork=True))
     file = next(filter(None, (index.file(process, fd) for fd in (*call.fds, *call.write_fds))), None) if call else None
-    path = file.label if file else call and call.path
+    path = file.label if file else call.path if call else None
     what = f"the kernel to finish I/O on `{path}`" if path else "the kernel, uninterruptibly"
-    return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, facts={"path": path})
+    return wait_of(thread, Kind.DISK, what, Basis.OBSERVED, facts=Facts(path=path))
 
 
 def syscall_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
@@ -42,7 +44,7 @@ def syscall_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
             return sleep_wait(index, thread)
         case "open" if any("partner" in name or "fifo" in name for name in thread.kernel):
             what = f"another process to open FIFO `{call.path}`" if call.path else "another process to open a FIFO"
-            return wait_of(thread, Kind.FIFO_OPEN, what, Basis.OBSERVED, facts={"path": call.path})
+            return wait_of(thread, Kind.FIFO_OPEN, what, Basis.OBSERVED, facts=Facts(path=call.path))
         case "read" | "write" if not call.fds and not call.write_fds:
             return descriptors.blind_pipe_wait(index, thread, writing=call.name == "write")
     return descriptors.descriptor_wait(index, thread, call.fds, call.write_fds)
@@ -56,7 +58,8 @@ def sleep_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     what = (
         f"a sleep with {duration(left_s)} left" if left_s and left_s > 2 else "a short sleep" if left_s else "a sleep"
     )
-    return wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=anyone_nearby(index, thread) or None, timed=True)
+    wait = wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=anyone_nearby(index, thread) or None)
+    return replace(wait, timed=True)
 
 
 def unknown_wait(index: SnapshotIndex, thread: Thread, what: str | None = None) -> Wait:

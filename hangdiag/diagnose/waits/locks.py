@@ -2,10 +2,20 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.waits.common import able_to_call, active_threads, named, principals, representatives, wait_of
-from hangdiag.model import Basis, Kind, LockUse, Process, Thread, ThreadId, Wait
+from hangdiag.diagnose.waits.common import (
+    able_to_call,
+    active_threads,
+    named,
+    principals,
+    representatives,
+    untimed,
+    wait_of,
+)
+from hangdiag.model import Basis, Facts, Kind, LockUse, Process, Thread, ThreadId, Wait
 
 _NOUNS = {"semaphore": "semaphore", "process-semaphore": "semaphore"}
 
@@ -35,7 +45,7 @@ def lock_wait(index: SnapshotIndex, thread: Thread, wanted: LockUse) -> Wait:
     kind = Kind.SEMAPHORE if noun == "semaphore" else Kind.LOCK
 
     def wait(releasers: tuple[ThreadId, ...] | None, basis: Basis, could_also: tuple[str, ...] | None) -> Wait:
-        facts = {"lock": wanted.kind, "label": label, "owner_gone": bool(wanted.owner_ident and not releasers)}
+        facts = Facts(lock=wanted.kind, label=label, owner_gone=bool(wanted.owner_ident and not releasers))
         basis = min(basis, wanted.basis, key=lambda each: each.strength)
         return wait_of(
             thread, kind, what, basis, key=wanted.key, releasers=releasers, could_also=could_also, facts=facts
@@ -107,7 +117,7 @@ def mutex_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
         key=f"{process.id}/{call.address or call.mutex_owner:x}",
         releasers=(owner.id,) if owner else (),
         could_also=(),
-        facts={"lock": "mutex", "owner_gone": owner is None},
+        facts=Facts(lock="mutex", owner_gone=owner is None),
     )
 
 
@@ -121,21 +131,20 @@ def gil_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     if holder is None or holder is thread:
         others = active_threads(index, process, but=thread)
         return wait_of(thread, Kind.GIL, "the GIL", Basis.GUESSED, key=key, releasers=others or None)
-    # Its 5 ms timeout only makes it ask again.
-    fields = {"key": key, "releasers": (holder.id,), "could_also": (), "timed": False, "remaining_s": None}
-    return wait_of(thread, Kind.GIL, "the GIL", Basis.INFERRED if index.is_text else Basis.OBSERVED, **fields)
+    basis = Basis.OBSERVED if index.has_memory else Basis.INFERRED
+    return untimed(wait_of(thread, Kind.GIL, "the GIL", basis, key=key, releasers=(holder.id,), could_also=()))
 
 
 def import_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     process, lock = index.process_of(thread), index.local(thread, "importlib._bootstrap.acquire")
     module = lock.value("name")
     what = f"the import of `{module}` to finish" if module else "an import in another thread to finish"
-    fields = {"key": f"{process.id}/import/{module}", "facts": {"module": module}}
+    key, facts = f"{process.id}/import/{module}", Facts(module=module)
+    wait = wait_of(thread, Kind.IMPORT_LOCK, what, Basis.OBSERVED, key=key, facts=facts)
     if ident := lock.number("owner"):
         owner = index.by_ident(process, ident)
-        releasers = (owner.id,) if owner else ()
-        return wait_of(thread, Kind.IMPORT_LOCK, what, Basis.OBSERVED, releasers=releasers, could_also=(), **fields)
+        return replace(wait, releasers=(owner.id,) if owner else (), could_also=())
     importing = "importlib._bootstrap._load_unlocked|importlib._bootstrap_external.exec_module"
     others = tuple(each.id for each in process.threads if each is not thread and patterns.has(each.python, importing))
     basis = Basis.INFERRED if len(others) == 1 else Basis.GUESSED
-    return wait_of(thread, Kind.IMPORT_LOCK, what, basis, releasers=others or None, could_also=(process.id,), **fields)
+    return replace(wait, basis=basis, releasers=others or None, could_also=(process.id,))

@@ -12,7 +12,7 @@ from hangdiag.diagnose.waits.common import (
     representatives,
     wait_of,
 )
-from hangdiag.model import Basis, Kind, Process, Scalar, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 
 EXECUTOR_WORKER = "concurrent.futures.thread._worker"
 POOL_WORKER = "multiprocess*.pool.worker|billiard.pool.workloop"
@@ -112,7 +112,7 @@ def future_wait(index: SnapshotIndex, thread: Thread) -> Wait:
         basis,
         releasers=None if unknown else releasers,
         could_also=scope,
-        facts={"label": label},
+        facts=Facts(label=label),
     )
 
 
@@ -126,7 +126,7 @@ def runner_wait(index: SnapshotIndex, thread: Thread, what: str, found: list[Run
     queued = next((runner for runner in found if runner.state == "queued"), None)
     in_process = complete and all(runner.state in ("running", "queued") for runner in found)
     scope = () if in_process else (process.id, *(child.id for child in index.descendants(process)))
-    facts: dict[str, Scalar] = {"queued": bool(queued), "pool_size": (queued or found[0]).pool_size}
+    facts = Facts(queued=bool(queued), pool_size=(queued or found[0]).pool_size)
     return wait_of(thread, Kind.FUTURE, what, Basis.OBSERVED, releasers=releasers, could_also=scope, facts=facts)
 
 
@@ -144,7 +144,7 @@ def _busy(index: SnapshotIndex, workers: list[Thread]) -> list[Thread]:
 
 
 def _running(index: SnapshotIndex, process: Process, pattern: str) -> list[Thread]:
-    related = index.processes.values() if index.is_text else [process, *index.descendants(process)]
+    related = [process, *index.descendants(process)] if index.has_kernel_facts else index.processes.values()
     return [thread for each in related for thread in each.threads if patterns.has(thread.python, pattern)]
 
 
@@ -155,12 +155,12 @@ def pool_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     # The pool's own threads run the caller's iterator and callbacks.
     services = _workers(index, process, [pool.get("_task_handler"), pool.get("_result_handler")]) if pool else []
     busy += _busy(index, services)
-    facts = _pool_health(index, process, pool, workers) if pool else {}
-    if facts.get("dead_thread") or facts.get("respawning"):
+    facts = _pool_health(index, process, pool, workers) if pool else Facts()
+    if facts.dead_thread or facts.respawning:
         busy = []  # Whatever they do, no result will arrive.
     if not pool and not busy:
         return wait_of(
-            thread, Kind.POOL_RESULT, "results from a process pool", Basis.GUESSED, facts={"idle": len(workers)}
+            thread, Kind.POOL_RESULT, "results from a process pool", Basis.GUESSED, facts=Facts(idle=len(workers))
         )
     scope = (process.id, *dict.fromkeys(index.process_of(worker).id for worker in workers))
     basis = Basis.OBSERVED if pool else Basis.INFERRED
@@ -170,7 +170,7 @@ def pool_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     )
 
 
-def _pool_health(index: SnapshotIndex, process: Process, pool: Object, workers: list[Thread]) -> dict[str, Scalar]:
+def _pool_health(index: SnapshotIndex, process: Process, pool: Object, workers: list[Thread]) -> Facts:
     services = {"result": pool.get("_result_handler"), "task": pool.get("_task_handler")}
     dead = [name for name, each in services.items() if each and not index.by_ident(process, each.value("_ident"))]
     # Workers are numbered as they start, so a gap in the numbers is a worker that was replaced.
@@ -182,14 +182,14 @@ def _pool_health(index: SnapshotIndex, process: Process, pool: Object, workers: 
     in_task = any("job" in frame.values for worker in workers for frame in worker.python or ())
     size = pool.number("_processes") or 1
     young = not recycles and min(numbers, default=0) > 3 * size and not index.snapshot.history
-    return {
-        "size": size,
-        "idle": len(workers) - len(_busy(index, workers)),
-        "dead_thread": dead[0] if dead else None,
-        "replaced": replaced,
-        "all_original": bool(numbers) and not recycles and max(numbers) <= size,
-        "respawning": not in_task and (len(deaths) > 2 * size or young) and _is_starting(workers),
-    }
+    return Facts(
+        size=size,
+        idle=len(workers) - len(_busy(index, workers)),
+        dead_thread=dead[0] if dead else None,
+        replaced=replaced,
+        all_original=bool(numbers) and not recycles and max(numbers) <= size,
+        respawning=not in_task and (len(deaths) > 2 * size or young) and _is_starting(workers),
+    )
 
 
 def _is_starting(workers: list[Thread]) -> bool:
@@ -214,5 +214,5 @@ def batch_wait(index: SnapshotIndex, thread: Thread) -> Wait:
         Basis.OBSERVED if loader and busy else Basis.INFERRED,
         releasers=busy or None,
         could_also=scope,
-        facts={"workers": len(workers)},
+        facts=Facts(workers=len(workers)),
     )

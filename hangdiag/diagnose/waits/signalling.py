@@ -1,5 +1,8 @@
 """Waits on queues, events, conditions and barriers: things that have no holder."""
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
+
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import Object, SnapshotIndex
 from hangdiag.diagnose.waits.common import (
@@ -11,7 +14,7 @@ from hangdiag.diagnose.waits.common import (
     representatives,
     wait_of,
 )
-from hangdiag.model import Basis, Kind, Scalar, Thread, ThreadId, Wait
+from hangdiag.model import Basis, Facts, Kind, Thread, ThreadId, Wait
 
 # For each kind: its wording, its noun, the methods that wait, the methods that end the wait, and the owning frame.
 _KINDS = {
@@ -35,29 +38,33 @@ def signalled_wait(index: SnapshotIndex, thread: Thread, kind: Kind) -> Wait:
     if simple_queue := next((use.address for use in thread.locks or () if use.kind == "queue"), None):
         subject = Object(process, simple_queue)
     label = receiver(thread, methods)
-    facts: dict[str, Scalar] = {
-        "label": label,
-        "size": subject.value("_queue" if thread.task else "queue"),
-        "unfinished": subject.value("_unfinished_tasks" if thread.task else "unfinished_tasks"),
-        "parties": subject.value("_parties"),
-        "arrived": subject.value("_count"),
-    }
+    facts = Facts(
+        label=label or UNSET,
+        size=_count(subject, "_queue" if thread.task else "queue"),
+        unfinished=_count(subject, "_unfinished_tasks" if thread.task else "unfinished_tasks"),
+        parties=_count(subject, "_parties"),
+        arrived=_count(subject, "_count"),
+    )
     what, key = wording.format(named(noun, label)), f"{process.id}/{subject.address:x}" if subject else None
     if any((each.module or "").startswith("multiprocess") for each in frames[:2]) or (
         frame and (frame.module or "").startswith("multiprocess")
     ):
         key, releasers, scope = _across_processes(index, thread, subject)
         basis = Basis.INFERRED if key else Basis.GUESSED
-        facts["shared"] = True
+        facts = replace(facts, shared=True)
     else:
         releasers, basis = able_to_call(index, thread, subject.address, verbs)
         releasers = tuple(
             each for each in releasers if not _waits_likewise(index, index.threads[each], thread, subject)
         )
         scope = (process.id,) if subject else None
-    known = {name: value for name, value in facts.items() if value is not None}
     found = releasers if releasers or basis is not Basis.GUESSED else None
-    return wait_of(thread, kind, what, basis, key=key, releasers=found, could_also=scope, facts=known)
+    return wait_of(thread, kind, what, basis, key=key, releasers=found, could_also=scope, facts=facts)
+
+
+def _count(subject: Object, attribute: str) -> int | UnsetType:
+    count = subject.number(attribute)
+    return UNSET if count is None else count
 
 
 def _waits_likewise(index: SnapshotIndex, other: Thread, thread: Thread, subject: Object) -> bool:
@@ -100,11 +107,11 @@ def connection_wait(index: SnapshotIndex, thread: Thread) -> Wait:
         thread,
         Kind.CONNECTION,
         f"a free connection{target} from {f'the {library}' if library else 'its'} pool",
-        Basis.GUESSED if index.is_text else Basis.INFERRED,
+        Basis.GUESSED if index.may_be_cut else Basis.INFERRED,
         key=f"{process.id}/{pool.address:x}/{library}",
-        releasers=representatives(users) or (None if index.is_text else ()),
+        releasers=representatives(users) or (None if index.may_be_cut else ()),
         could_also=(process.id,),
-        facts={"library": library, "size": size, "waiters": len(waiters) + 1},
+        facts=Facts(library=library, size=size, waiters=len(waiters) + 1),
     )
 
 

@@ -5,7 +5,7 @@ import re
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits import file_locks, joins, kernel
 from hangdiag.diagnose.waits.common import anyone_nearby, named, receiver, wait_of
-from hangdiag.model import Basis, Kind, Thread, Wait
+from hangdiag.model import Basis, Facts, Kind, Thread, Wait
 
 _DEVICE_CALL = re.compile(r"(?:cuda|mps|xpu|stream|event)\w*(?:\(\))?\.synchronize\(|_(?:cuda|mps)_\w*[sS]ynchronize\(")
 
@@ -29,5 +29,7 @@ def source_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     entered = re.fullmatch(r"with ([\w.\[\]'\"]*(?:lock|mutex)[\w\]'\"]*):", line, re.IGNORECASE)
     if label := entered[1] if entered else ".acquire(" in line and receiver(thread, "acquire"):
         others = anyone_nearby(index, thread) or None
-        return wait_of(thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts={"label": label})
+        return wait_of(
+            thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts=Facts(label=label)
+        )
     return None

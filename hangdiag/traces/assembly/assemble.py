@@ -54,10 +54,14 @@ def _only_failed(subject: Subject) -> bool:
 def _repeats(subject: Subject, process_id: ProcessId) -> list[Message]:
     """Whether the main thread moved, when one tool dumped the process more than once."""
     return [
-        Message(kind=kind, text="", process=process_id, values={"dumps": len(places)})
+        Message(
+            kind="same-in-every-dump" if len(set(places)) == 1 else "moved-between-dumps",
+            text="",
+            process=process_id,
+            values={"dumps": len(places)},
+        )
         for places in subject.main_places.values()
         if len(places) > 1
-        for kind in ["same-in-every-dump" if len(set(places)) == 1 else "moved-between-dumps"]
     ][:1]
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hangdiag.model import Collective, Scalar
+from hangdiag.model import Collective, MessageKind, Scalar
 from hangdiag.normalise.frames import python_frame
 from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream, message
@@ -13,7 +13,7 @@ _N = r"\d{1,18}"
 
 @dataclass(frozen=True)
 class _Clue:
-    kind: str
+    kind: MessageKind
     words: str  # Found literally, which is what makes a large log quick to search.
     details: tuple[str, ...] = ()  # Each is searched for in the line; its named groups become the message's values.
 
@@ -127,7 +127,7 @@ class LogReader(Reader):
     def pause(self) -> None:
         pass
 
-    def _add(self, kind: str, line: str, values: dict[str, Scalar]) -> None:
+    def _add(self, kind: MessageKind, line: str, values: dict[str, Scalar]) -> None:
         # A message's own "Rank" counts within its group, so the launcher's label comes first.
         named = _RANK.search(line)
         rank = values.get("rank", int(named[1] or named[2]) if named else None)

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from hangdiag.model import Frame, Message, Scalar
+from hangdiag.model import Frame, Message, MessageKind, Scalar
 from hangdiag.normalise.frames import python_frame
 from hangdiag.traces.dumps import Dump, Stack, kept
 from hangdiag.traces.limits import Budget
@@ -59,7 +59,7 @@ class Reader(ABC):
         return dump.stacks[-1]
 
 
-def message(kind: str, text: str, **values: Scalar) -> Message:
+def message(kind: MessageKind, text: str, **values: Scalar) -> Message:
     return Message(kind=kind, text=kept(text), values={k: v for k, v in values.items() if v is not None})
 
 

@@ -14,6 +14,7 @@ from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.source import Scope
 from hangdiag.capture.system.memory import Mapping, ReadError
 from hangdiag.model import Basis, LockUse, ProcessId, Syscall
+from hangdiag.model.snapshot import host_of
 
 _Kind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"]
 # Objects that stand for the lock in one of their attributes.
@@ -58,7 +59,7 @@ class LockReader:
         if lock.kind.startswith("process-"):
             for mapping in self._mappings():
                 if mapping.start <= lock.word < mapping.end:
-                    return f"{self._process.rpartition('/')[0]}/semaphore/{mapping.inode}"
+                    return f"{host_of(self._process)}/semaphore/{mapping.inode}"
         return f"{self._process}/{lock.word:x}"
 
     def _as_lock(self, address: int) -> Lock | None:
