@@ -1,15 +1,15 @@
-"""Every built-in rule: one file in rules/ for each id, in Python or in TOML."""
+"""Every built-in rule: one file in rules/ for each id, and the known bugs that libraries' files declare."""
 
 import importlib
 import pkgutil
 from collections.abc import Sequence
 from functools import cache
-from importlib import resources
 from typing import get_args
 
 from hangdiag.diagnose import rules
 from hangdiag.diagnose.matching.rule import Group, Rule
-from hangdiag.diagnose.matching.toml_rules import Signature, parse_signatures
+from hangdiag.diagnose.matching.toml_rules import Signature, rule_from
+from hangdiag.libraries import LIBRARIES
 
 
 @cache
@@ -18,9 +18,8 @@ def _built_in() -> tuple[Rule, ...]:
         importlib.import_module(f"{rules.__name__}.{each.name}") for each in pkgutil.iter_modules(rules.__path__)
     ]
     found = {each.id: each for module in modules for each in vars(module).values() if isinstance(each, Rule)}
-    for file in resources.files(rules).iterdir():
-        if file.name.endswith(".toml"):
-            found |= {each.id: each for each in parse_signatures(file.read_text(encoding="utf-8"), file.name)}
+    for name, library in LIBRARIES.items():
+        found |= {each.id: each for each in (rule_from(keys, name) for keys in library.known_bugs)}
     order = get_args(Group)
     return tuple(
         sorted(

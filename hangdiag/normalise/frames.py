@@ -4,19 +4,18 @@ import re
 import sys
 from functools import lru_cache
 
+from hangdiag.libraries import LIBRARIES
 from hangdiag.model import Frame, Origin
 from hangdiag.normalise.symbols import UNKNOWN, library_name, symbol_name
 
 _STDLIB = sys.stdlib_module_names | {"Queue", "SocketServer", "asyncore", "distutils", "httplib", "imp", "urllib2"}
 # A short path does not say where its package is installed, so the packages that hangs pass through are known by name.
-_LIBRARIES = frozenset(
+_LIBRARIES = frozenset(LIBRARIES).union(
     """
-    _pytest accelerate aiohttp anyio asyncpg billiard boto3 botocore celery click dask datasets deepspeed distributed
-    django execnet fasteners filelock fsspec gevent grpc gunicorn httpcore httpx huggingface_hub ipykernel IPython jax
-    joblib kafka kombu lightning lightning_fabric loguru loky megatron mpi4py multiprocess numba numpy pandas paramiko
-    pika pluggy portalocker psycopg psycopg2 pymongo pymysql pytest pytest_asyncio pytest_timeout pytorch_lightning ray
-    redis requests scipy sentry_sdk sglang sklearn sqlalchemy tensorboard tensorflow torch torchvision tornado tqdm
-    transformers trio triton twisted urllib3 uvicorn uvloop vllm wandb xdist zmq
+    _pytest accelerate boto3 botocore celery dask datasets deepspeed distributed execnet fsspec gevent gunicorn httpx
+    huggingface_hub IPython kafka kombu lightning lightning_fabric loguru loky megatron mpi4py multiprocess numba
+    numpy pandas pika pluggy psycopg2 pytest_asyncio pytorch_lightning requests scipy sglang sklearn tensorflow
+    torchvision tornado transformers trio triton twisted uvicorn vllm wandb
     """.split()  # noqa: SIM905
 )
 _INSTALLED = re.compile(r"(?:^|/)(?:site-packages|dist-packages)/(?:[^/]{1,200}\.egg/)?")

@@ -25,7 +25,7 @@ from hangdiag.diagnose.graph.wait_graph import WaitGraph
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, process_name, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving
-from hangdiag.diagnose.waits import collectives, locks, pools
+from hangdiag.diagnose.waits import collectives, concurrent, locks
 from hangdiag.diagnose.waits.descriptors import pipe_holders
 from hangdiag.model import Audit, Basis, Kind, OpenFile, Process, Syscall, Thread, ThreadId, Wait
 
@@ -286,7 +286,7 @@ class _Prover:
         need = None
         if wait.kind is Kind.THREAD_EXIT and wait.basis is Basis.OBSERVED:
             need = _need(wait, wait.releasers or ())
-        elif wait.kind is Kind.FUTURE and (workers := pools.thread_pool_workers(self.index, thread)):
+        elif wait.kind is Kind.FUTURE and (workers := concurrent.thread_pool_workers(self.index, thread)):
             need = _need(wait, workers)
         elif wait.kind is Kind.LOCK and wanted and not wanted.owner_ident:
             need = self._plain_lock_need(thread, wait, sharers)

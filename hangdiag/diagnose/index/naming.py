@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from hangdiag import libraries
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, user_frame
 from hangdiag.model import Frame, Location, Process, Thread
 
@@ -10,12 +11,6 @@ _DEFAULT_NAME = re.compile(
     r"(Thread|Task|Dummy|ThreadPoolExecutor|asyncio)[-_][\d_]+( \(.*\))?|MainThread|python[\d.]*"
 )
 RESOURCE_TRACKER, FORK_SERVER = "resource tracker", "fork server"
-# The programs that multiprocessing passes to `python -c`.
-_HELPERS = (
-    ("from multiprocessing.resource_tracker import", RESOURCE_TRACKER),
-    ("from multiprocessing.forkserver import", FORK_SERVER),
-    ("from multiprocessing.spawn import", "spawned worker"),
-)
 
 
 def basename(path: str) -> str:
@@ -27,7 +22,9 @@ def command_of(process: Process) -> str:
     if process.role:
         return process.role
     words = [word for word in process.argv if word]
-    if role := next((role for mark, role in _HELPERS if any(mark in word for word in words[1:])), None):
+    if role := next(
+        (role for mark, role in libraries.PROGRAMS.items() if role and any(mark in word for word in words[1:])), None
+    ):
         return role
     if words and re.match(r"python[\d.t]*$", basename(words[0])):
         rest = [word for word in words[1:] if not re.fullmatch(r"-[BEIOSsum]+", word)]

@@ -1,4 +1,4 @@
-"""Match stacks against ordered globs. The vocabulary and the signatures both use this form."""
+"""Match stacks against ordered globs. Libraries' files and rule files both use this form."""
 
 import re
 from collections.abc import Sequence

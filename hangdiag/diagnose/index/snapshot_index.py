@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.index.vocabulary import Entry, Vocabulary
+from hangdiag.diagnose.index.recogniser import Recogniser
+from hangdiag.libraries import ROLES
+from hangdiag.libraries.declaration import Entry
 from hangdiag.model import (
     Event,
     EventKind,
@@ -27,8 +29,6 @@ from hangdiag.model.stacks import ends_a_wait
 
 T = TypeVar("T")
 _NOTHING = HeapObject(types=())
-_EXIT_FRAMES = "threading._shutdown|multiprocess*.util._exit_function|concurrent.futures.*._python_exit"
-_THREAD_START = "threading._bootstrap*|threading.run"
 _NATIVE_EXIT_FRAMES = "Py_FinalizeEx|_Py_Finalize|Py_Finalize|__run_exit_handlers|exit|__cxa_finalize*"
 
 
@@ -82,7 +82,7 @@ class SnapshotIndex:
         self.has_memory = is_live  # Locks, the GIL's holder and objects were looked for.
         self.is_repeated = is_live  # Threads were watched for a while, so one that moves is known to.
         self.may_be_cut = not is_live  # Frames, threads or processes may have been left out.
-        self._vocabulary = Vocabulary(is_text=self.is_text)
+        self._recogniser = Recogniser(is_text=self.is_text)
         self._entries: dict[tuple[ThreadId, bool], Entry | None] = {}
         self._memos: dict[tuple[object, ...], Any] = {}
 
@@ -164,7 +164,7 @@ class SnapshotIndex:
             frames = thread.native if native else thread.python
             if native and not self.has_memory and thread.operands:  # gdb's py-bt names the built-in that was called.
                 frames = frames if len(frames or ()) > 1 else tuple(Frame(function=name) for name in thread.operands)
-            self._entries[thread.id, native] = self._vocabulary.recognise(frames, native=native)
+            self._entries[thread.id, native] = self._recogniser.recognise(frames, native=native)
         return self._entries[thread.id, native]
 
     def is_idle(self, thread: Thread) -> bool:
@@ -193,7 +193,7 @@ class SnapshotIndex:
     def at_exit(self, thread: Thread) -> bool:
         return (
             bool(thread.is_main and self.process_of(thread).finalizing)
-            or patterns.has(thread.python, _EXIT_FRAMES)
+            or patterns.has(thread.python, ROLES.at_exit)
             or patterns.has(thread.native, _NATIVE_EXIT_FRAMES)
         )
 
@@ -252,7 +252,7 @@ def loop_frame(thread: Thread) -> Frame | None:
 
 def is_shown(thread: Thread) -> bool:
     """Whether a text has enough of its stack to say anything."""
-    python = [frame for frame in thread.python or () if not patterns.matches(frame, _THREAD_START)]
+    python = [frame for frame in thread.python or () if not patterns.matches(frame, ROLES.starts_thread)]
     return bool(python or thread.kernel or thread.task or thread.state == "disk") or len(thread.native or ()) > 1
 
 

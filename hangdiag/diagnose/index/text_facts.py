@@ -6,11 +6,11 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from hangdiag.diagnose.index import patterns
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Frame, LockUse, Process, Snapshot, Thread
 
 _INTERPRETER = "_PyEval_EvalFrame*|PyEval_EvalFrame*|_TAIL_CALL_*"
 STARTED_BY_PYTHON = "pythread_wrapper|thread_run|t_bootstrap"
-_FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__|logging._removeHandlerRef"
 _SIGNAL_FRAME = "<signal handler called>|_sigtramp|__restore_rt"
 _FAILURES = {"__cxa_throw|__cxxabiv1::__cxa_throw": "a C++ exception", "abort|__GI_abort|__abort": "SIGABRT"}
 _TAKES_GIL = "take_gil|PyEval_RestoreThread|PyEval_AcquireThread|PyGILState_Ensure|_PyEval_AcquireLock"
@@ -25,9 +25,6 @@ _RELEASES_GIL = (
     "|*::allow_threads|*gil_scoped_release*"
 )
 _TAKES_LOCK = "lock_PyThread_acquire_lock|_thread_lock_*|rlock_acquire*|_thread_RLock_*"
-_LOCK_WRAPPERS = (
-    "threading.__enter__|threading.acquire|logging.acquire|logging._acquireLock|multiprocess*.synchronize.__enter__"
-)
 _LOCK_LINE = re.compile(
     r"with (?P<entered>[\w.\[\]'\"]{0,80}(?:lock|mutex)[\w\[\]'\"]{0,60}):|(?P<acquired>[\w.]{1,80})\.acquire\(\)",
     re.IGNORECASE,
@@ -55,7 +52,7 @@ def _with_parent(processes: tuple[Process, ...]) -> tuple[Process, ...]:
 
 
 def _awaits_child(thread: Thread) -> bool:
-    in_python = patterns.has((thread.python or ())[:3], "subprocess.*|*.popen_fork.poll|*.popen_fork.wait")
+    in_python = patterns.has((thread.python or ())[:3], ROLES.awaits_child)
     return bool(thread.is_main) and (in_python or patterns.has((thread.native or ())[:3], "*wait4|*waitpid*"))
 
 
@@ -126,7 +123,7 @@ def _gil_holder(threads: list[Thread]) -> Thread | None:
 def lock_site(thread: Thread) -> tuple[int, str] | None:
     """When the thread is seen to be taking a lock: the index of the frame that asks for it, and its name there."""
     frames = thread.python or ()
-    index = next((at for at, frame in enumerate(frames[:3]) if not patterns.matches(frame, _LOCK_WRAPPERS)), None)
+    index = next((at for at, frame in enumerate(frames[:3]) if not patterns.matches(frame, ROLES.takes_lock)), None)
     if index is None or thread.task or thread.state == "running":
         return None
     frame = frames[index]
@@ -174,7 +171,7 @@ def _with_reentry(thread: Thread, process: Process) -> Thread:
 
 def _intrudes(frame: Frame) -> bool:
     """Whether it can start in the middle of any other code."""
-    return patterns.matches(frame, _FINALIZER) or bool(_SIGNAL_HANDLER.search(frame.name))
+    return patterns.matches(frame, ROLES.finalizer) or bool(_SIGNAL_HANDLER.search(frame.name))
 
 
 def _is_inside(outer: Frame, asking: Frame) -> bool:

@@ -40,6 +40,7 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
     if match.ends_at and match.ends_at is not chain.root:
         links, cycle = links[: next(at for at, link in enumerate(links) if link is match.ends_at) + 1], set()
     blame = match.blame or links[-1]
+    entry = chain.index.entry(blame.thread)
     on_chain = {link.thread.id: link for link in (*links, *map(chain.link, match.also))}
     wanted = {link.wait.key for link in links if link.wait}
     following = [*links[1:], chain.cycle[0] if cycle else None]
@@ -51,6 +52,7 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
     victims = algorithms.waiting_behind(on_chain, {id: wait for id, wait in waits.items() if _is_held_up(wait)})
     return replace(
         lead_finding(rule, match),
+        fix=" ".join(filter(None, [match.fix or rule.fix, entry.advice if entry else ""])),
         threads=tuple(map(_chain_thread, on_chain.values())),
         shape=chain.shape if len(links) == len(chain.links) else "unknown",
         basis=min((step.basis for step in steps), key=lambda basis: basis.strength),

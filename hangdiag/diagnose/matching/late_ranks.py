@@ -11,7 +11,7 @@ from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.matching.evidence import how_it_died
 from hangdiag.diagnose.matching.rule import Match
-from hangdiag.diagnose.waits.collectives import Meeting, describe, meeting_of, signature
+from hangdiag.diagnose.waits.collectives import Meeting, describe, matching_key, meeting_of
 from hangdiag.model import Kind, Process, RankRow
 from hangdiag.model.ranges import fold_ranks
 from hangdiag.model.snapshot import pid_text
@@ -37,7 +37,7 @@ class Waiter:
         """It and the ranks that are in the same call."""
         if self.call.stage in ("send", "recv", "device"):
             return [self.link.process]
-        return self.meeting.arrived.get(signature(self.job, self.call), [self.link.process])
+        return self.meeting.arrived.get(matching_key(self.job, self.call), [self.link.process])
 
     @property
     def waits(self) -> str:
@@ -114,7 +114,7 @@ def rank_table(chain: Chain, job: Job, causes: Collection[Process], *, absence: 
         thread, call = job.principal(process), job.call(process)
         frame = naming.telling_frame(thread) if thread else None
         wait = chain.graph.waits.get(thread.id) if thread else None
-        doing = (call.members, signature(job, call)) if call else wait and wait.kind
+        doing = (call.members, matching_key(job, call)) if call else wait and wait.kind
         places[doing, frame and (frame.file, frame.line)].append(process)
     blamed = {process.id for process in causes}
     many_hosts = len({process.host for process in job.processes}) > 1

@@ -48,10 +48,14 @@ def parse_signatures(text: str, source_name: str) -> tuple[Signature, ...]:
     if len(text) > MAX_FILE_CHARACTERS:
         raise RuleFileError(f"{source_name}: a rule file may hold at most {MAX_FILE_CHARACTERS:,} characters")
     try:
-        file = msgspec.toml.decode(text, type=_File)
+        return (rule_from(msgspec.toml.decode(text), source_name),)
     except msgspec.DecodeError as error:
         problem = str(error).replace("`$.", "`").replace("Object", "the rule").replace("field", "key")
         raise RuleFileError(f"{source_name}: {problem}") from None
+
+
+def rule_from(keys: object, source_name: str) -> Rule:
+    file = msgspec.convert(keys, _File, str_keys=True)
     level = Level.__members__.get(file.level.upper().replace("-", "_"))
     if level is None:
         choices = ", ".join(each.name.lower().replace("_", "-") for each in reversed(Level))
@@ -59,18 +63,16 @@ def parse_signatures(text: str, source_name: str) -> tuple[Signature, ...]:
     for index, table in enumerate(file.match):
         if any(choice.count("*") > _MAX_STARS for glob in (*table.frames, *table.unless) for choice in glob.split("|")):
             raise RuleFileError(f"{source_name}: a glob in `match[{index}]` has more than {_MAX_STARS} stars")
-    return (
-        Rule(
-            id=file.id,
-            title=file.title,
-            why=prose(file.why),
-            fix=prose(file.fix),
-            group=file.group,
-            level=level,
-            family=file.family,
-            links=file.links,
-            match=lambda chain: _match(file, chain),
-        ),
+    return Rule(
+        id=file.id,
+        title=file.title,
+        why=prose(file.why),
+        fix=prose(file.fix),
+        group=file.group,
+        level=level,
+        family=file.family,
+        links=file.links,
+        match=lambda chain: _match(file, chain),
     )
 
 

@@ -23,11 +23,6 @@ def connection_pool_exhausted(chain: Chain) -> Match | None:
         return None
     size = link.facts.size
     taken = f"all {size} are" if size else "all are"
-    streamed = (
-        " A streamed response keeps its connection until it is read or closed."
-        if link.facts.library in ("urllib3", "httpcore", "aiohttp")
-        else ""
-    )
     opening = f"{link.who} waits in {link.where} for {link.what}: {taken} checked out"
     ends_at = None if chain.cycle else link
     if link.is_abandoned and (waiters := int(link.facts.waiters or 1)) > 1:
@@ -35,12 +30,11 @@ def connection_pool_exhausted(chain: Chain) -> Match | None:
             summary=f"{opening}, and all {waiters} users of the pool are waiting for one.",
             blame=link,
             fix=f"If the callers of {link.where} already have a connection, pass it down in place of taking a second. "
-            f"Otherwise one is never returned: use each in a `with` block.{streamed}",
+            "Otherwise one is never returned: use each in a `with` block.",
         )
     return Match(
         summary=opening + (", and nothing is using one." if link.is_abandoned else "."),
         blame=link,
         ends_at=ends_at,
-        fix=f"Return every connection taken through {link.where}, on error paths too, by using it in a `with` "
-        f"block.{streamed}",
+        fix=f"Return every connection taken through {link.where}, on error paths too, by using it in a `with` block.",
     )

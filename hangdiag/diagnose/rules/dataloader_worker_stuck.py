@@ -1,7 +1,7 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import LOADER_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
@@ -24,7 +24,7 @@ def dataloader_worker_stuck(chain: Chain) -> Match | None:
     worker = (
         chain.after(consumer)
         if consumer
-        else next((each for each in chain.links if patterns.has(each.thread.python, LOADER_WORKER)), None)
+        else next((each for each in chain.links if patterns.has(each.thread.python, ROLES.loader_worker)), None)
     )
     if worker and not (worker.is_idle):
         return Match(

@@ -3,7 +3,7 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import plural
 from hangdiag.diagnose.index.snapshot_index import is_moving
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER, POOL_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
@@ -19,7 +19,9 @@ from hangdiag.model import Kind
     fix="Submit the inner tasks to a second pool, or run them directly. More workers only move the limit.",
 )
 def executor_starvation(chain: Chain) -> Match | None:
-    workers = [link for link in chain.cycle if patterns.has(link.thread.python, f"{EXECUTOR_WORKER}|{POOL_WORKER}")]
+    workers = [
+        link for link in chain.cycle if patterns.has(link.thread.python, f"{ROLES.executor_worker}|{ROLES.pool_worker}")
+    ]
     link = next((each for each in workers if each.facts.queued or each.kind is Kind.POOL_RESULT), None)
     if link is None:
         return _queued_behind(chain)
@@ -45,12 +47,12 @@ def _queued_behind(chain: Chain) -> Match | None:
     for process in {link.process.id: link.process for link in chain.links}.values() if not chain.cycle else ():
         pools: dict[int, list[Link]] = {}
         for thread in process.threads:
-            if (queue := index.local(thread, EXECUTOR_WORKER, "work_queue")).items("futures"):
+            if (queue := index.local(thread, ROLES.executor_worker, "work_queue")).items("futures"):
                 pools.setdefault(queue.address, []).append(chain.link(thread.id))
         for workers in pools.values():
             if all(map(_waits_on_its_own_process, workers)):
                 link = workers[0]
-                queued = index.local(link.thread, EXECUTOR_WORKER, "work_queue").items("futures")
+                queued = index.local(link.thread, ROLES.executor_worker, "work_queue").items("futures")
                 return Match(
                     summary=f"Every worker of a thread pool waits in {link.where} for its own process, while "
                     f"{plural(len(queued), 'queued task')} that may end the wait cannot start.",

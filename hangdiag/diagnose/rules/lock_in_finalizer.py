@@ -3,9 +3,8 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import place
 from hangdiag.diagnose.matching.evidence import held_at, reentry
 from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
-
-_FINALIZER = "__del__|weakref.__call__|weakref.remove|multiprocessing.util.__call__"
 
 
 @rule(
@@ -28,7 +27,7 @@ def lock_in_finalizer(chain: Chain) -> Match | None:
     if len(chain.cycle) != 1 or link.kind is not Kind.LOCK:
         return None
     frames, held = link.thread.python or (), held_at(link, link.key)
-    finalizer = patterns.first(frames[: held[0].frame] if held else frames, _FINALIZER)
+    finalizer = patterns.first(frames[: held[0].frame] if held else frames, ROLES.finalizer)
     if finalizer is None:
         return None
     owner = finalizer.function.rpartition(".")[0] or "object"

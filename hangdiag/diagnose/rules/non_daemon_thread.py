@@ -2,7 +2,7 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import is_busy
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 _JOINS_AT_EXIT = "threading._shutdown|threading._exitfunc|concurrent.futures.thread._python_exit"
@@ -35,7 +35,7 @@ def non_daemon_thread(chain: Chain) -> Match | None:
         return Match(
             summary=f"{main.who} has finished, and waits at exit for a thread that is not a daemon.", blame=main
         )
-    in_pool = patterns.has(thread.thread.python, EXECUTOR_WORKER)
+    in_pool = patterns.has(thread.thread.python, ROLES.executor_worker)
     fix = (
         f"Before exit, tell {thread.who} to stop: close what it belongs to, or set an event or send an end "
         f"marker that {thread.where} checks."

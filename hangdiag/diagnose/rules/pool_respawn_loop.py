@@ -3,7 +3,7 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import plural, where
 from hangdiag.diagnose.matching.evidence import deaths, how_it_died
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import POOL_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
@@ -30,7 +30,7 @@ def pool_respawn_loop(chain: Chain) -> Match | None:
     died = deaths(chain.index, link.process)
     mains = [main for child in chain.index.children(link.process) if (main := chain.index.main_of(child))]
     starting = next(
-        (main for main in mains if patterns.has(main.python, POOL_WORKER) and not chain.index.is_idle(main)), None
+        (main for main in mains if patterns.has(main.python, ROLES.pool_worker) and not chain.index.is_idle(main)), None
     )
     evidence = [f"{plural(len(died), 'worker')} died; the last, {how_it_died(died[-1])}."] if died else []
     return Match(

@@ -2,7 +2,7 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.matching.evidence import deaths, how_it_died
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import POOL_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
@@ -61,7 +61,7 @@ def _waiting_indirectly(chain: Chain) -> Match | None:
     index, root = chain.index, chain.root
     for link in reversed(chain.links):
         mains = [main for child in index.children(link.process) if (main := index.main_of(child))]
-        workers = [main for main in mains if patterns.has(main.python, POOL_WORKER)]
+        workers = [main for main in mains if patterns.has(main.python, ROLES.pool_worker)]
         died = deaths(index, link.process) if workers else []
         in_pool = link.kind in (Kind.TIMER, Kind.REMOTE_CALL) or patterns.has(
             link.thread.python, "multiprocess*.pool.*"

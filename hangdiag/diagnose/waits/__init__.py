@@ -1,30 +1,23 @@
 """Work out what each thread waits for, and who could end the wait. One module for each kind of resource."""
 
-from collections.abc import Callable
+import importlib
+import pkgutil
 
 from msgspec.structs import replace
 
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy
-from hangdiag.diagnose.index.vocabulary import Entry
-from hangdiag.diagnose.waits import asyncio, descriptors, file_locks, from_text, joins, kernel, locks, pools, signalling
+from hangdiag.diagnose.waits import descriptors, from_text, kernel, locks, signalling
 from hangdiag.diagnose.waits.collectives import rank_wait
 from hangdiag.diagnose.waits.common import anyone_nearby, untimed, wait_of, working_children
 from hangdiag.diagnose.waits.ray import remote_wait
+from hangdiag.diagnose.waits.registry import FINDERS
 from hangdiag.diagnose.waits.source_hints import source_wait
+from hangdiag.libraries.declaration import Entry
 from hangdiag.model import Basis, Kind, Thread, ThreadId, Wait
 
-_BY_KIND: dict[Kind, Callable[[SnapshotIndex, Thread], Wait]] = {
-    Kind.BATCH: pools.batch_wait,
-    Kind.CONNECTION: signalling.connection_wait,
-    Kind.EVENT_LOOP: asyncio.loop_wait,
-    Kind.FILE_LOCK: file_locks.file_lock_wait,
-    Kind.FUTURE: pools.future_wait,
-    Kind.GIL: locks.gil_wait,
-    Kind.IMPORT_LOCK: locks.import_wait,
-    Kind.POOL_RESULT: pools.pool_wait,
-    Kind.PROCESS_EXIT: joins.process_wait,
-    Kind.THREAD_EXIT: joins.thread_join,
-}
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
 _IO_WORDING = {
     Kind.SOCKET: "a reply on a socket",
     Kind.ACCEPT: "a client",
@@ -48,44 +41,49 @@ def find_waits(index: SnapshotIndex) -> dict[ThreadId, Wait]:
 
 def _wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     if thread.task:
-        return asyncio.task_wait(index, thread)
+        return None if thread.task.failure else FINDERS[thread.task.runtime](index, thread)
     if thread.state == "stopped":
         return kernel.stopped_wait(index, thread)
     if thread.state == "disk":
         return kernel.disk_wait(index, thread)
     if thread.wants_gil:
         return locks.gil_wait(index, thread)
-    if wait := rank_wait(index, thread) or remote_wait(index, thread):
+    if wait := rank_wait(index, thread) or remote_wait(index, thread) or _native_wait(index, thread):
         return wait
-    in_one_place = (
-        not is_busy(thread) or bool(thread.activity and thread.activity.same_instruction) or not thread.python
-    )
-    native = index.entry(thread, native=True)
-    if native and native.text and (index.entry(thread) or thread.locks or _says_more(index, thread)):
-        native = None
-    # Devices and OpenMP are waited for by spinning, so those frames count at full CPU too.
-    if native and in_one_place and (not index.has_memory or native.kind is not Kind.GIL):
-        return _recognised(index, thread, native)
     if is_busy(thread) and thread.state == "running":
-        hinted = source_wait(index, thread) if in_one_place else None
+        hinted = source_wait(index, thread) if _is_in_one_place(thread) else None
         return hinted if hinted and hinted.kind is Kind.DEVICE else None
+    if wait := _python_wait(index, thread) or _call_wait(index, thread):
+        return wait
+    runs = thread.state == "running" or (thread.state is None and is_busy(thread))
+    return None if runs else kernel.unknown_wait(index, thread)
+
+
+def _is_in_one_place(thread: Thread) -> bool:
+    return not is_busy(thread) or bool(thread.activity and thread.activity.same_instruction) or not thread.python
+
+
+def _native_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
+    """Devices and OpenMP are waited for by spinning, so those frames count at full CPU too."""
+    entry = index.entry(thread, native=True)
+    if entry is None or not _is_in_one_place(thread) or (entry.kind is Kind.GIL and index.has_memory):
+        return None
+    if entry.text and (index.entry(thread) or thread.locks or _call_wait(index, thread)):
+        return None
+    return _recognised(index, thread, entry)
+
+
+def _python_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     entry, wanted = index.entry(thread), locks.wanted_lock(thread)
-    top = thread.python[0] if thread.python else None
     if wanted and wanted.kind == "queue":
         return _recognised(index, thread, entry) if entry else signalling.signalled_wait(index, thread, Kind.QUEUE_ITEM)
-    if wanted and not (entry and top and _is_wrapped(entry, wanted.kind, top.name)):
+    if wanted and not (entry and thread.python and _is_wrapped(entry, wanted.kind, thread.python[0].name)):
         return locks.lock_wait(index, thread, wanted)
-    if entry:
-        return _recognised(index, thread, entry)
-    if wait := kernel.syscall_wait(index, thread) or source_wait(index, thread):
-        return wait
-    if thread.state == "running" or (thread.state is None and is_busy(thread)):
-        return None
-    return kernel.unknown_wait(index, thread)
+    return _recognised(index, thread, entry) if entry else None
 
 
-def _says_more(index: SnapshotIndex, thread: Thread) -> bool:
-    return bool(kernel.syscall_wait(index, thread) or source_wait(index, thread))
+def _call_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
+    return kernel.syscall_wait(index, thread) or source_wait(index, thread)
 
 
 def _is_wrapped(entry: Entry, lock_kind: str, function: str) -> bool:
@@ -102,8 +100,8 @@ def _recognised(index: SnapshotIndex, thread: Thread, entry: Entry) -> Wait:
     elif entry.idle:
         wait = kernel.syscall_wait(index, thread) or kernel.unknown_wait(index, thread)
         wait = replace(wait, what=entry.what or wait.what)
-    elif kind in _BY_KIND:
-        wait = _BY_KIND[kind](index, thread)
+    elif kind in FINDERS:
+        wait = FINDERS[kind](index, thread)
     elif kind in signalling.SIGNALLED_KINDS:
         wait = signalling.signalled_wait(index, thread, kind)
     elif kind is Kind.REMOTE_CALL:

@@ -5,8 +5,10 @@ from msgspec.structs import replace
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import duration, listed, who
 from hangdiag.diagnose.index.snapshot_index import Object, SnapshotIndex, is_busy
-from hangdiag.diagnose.waits import descriptors, joins, locks, pools, signalling
+from hangdiag.diagnose.waits import concurrent, descriptors, joins, locks, signalling
 from hangdiag.diagnose.waits.common import able_to_call, anyone_nearby, representatives, untimed, wait_of
+from hangdiag.diagnose.waits.registry import explains
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 
 _SIGNALLED = {
@@ -55,6 +57,7 @@ def _live_tasks(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
     return representatives(each for each in process.threads if each.task and not each.task.failure)
 
 
+@explains(Kind.EVENT_LOOP)
 def loop_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     """An idle loop waits for the task that it was asked to run."""
     process, call = index.process_of(thread), thread.syscall
@@ -89,10 +92,10 @@ def _tasks_behind(index: SnapshotIndex, process: Process, futures: list[Object])
     return [task for task in found if task.task and not task.task.failure]
 
 
-def task_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
+@explains("asyncio")
+def task_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     process, task = index.process_of(thread), thread.task
-    if task is None or task.failure:
-        return None
+    assert task
     hosts = index.once(_hosts, process)
     host = hosts.get(task.loop) or hosts.get(0)
     if host and is_blocking_loop(index, host) and not (task.awaits and is_busy(host)):
@@ -128,9 +131,9 @@ def _awaited(index: SnapshotIndex, thread: Thread, future: Object) -> Wait:
         releasers = representatives(awaited)
         what = listed([who(index, index.threads[each]) for each in releasers], 2)
         return wait_of(thread, Kind.TASK, what, Basis.OBSERVED, releasers=releasers, could_also=())
-    known = index.once(pools.runners, process)
+    known = index.once(concurrent.runners, process)
     if found := [known[each.address] for each in futures if each.address in known]:
-        return pools.runner_wait(index, thread, "work that it gave to an executor", found)
+        return concurrent.runner_wait(index, thread, "work that it gave to an executor", found)
     if wait := _io_wait(index, thread):
         return wait
     releasers, basis = able_to_call(index, thread, future.address, ["set_result", "set_exception"])
@@ -154,7 +157,7 @@ def _io_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
         fds = () if fd is None else (fd,)
         found = descriptors.descriptor_wait(index, thread, () if writing else fds, fds if writing else ())
         return found or wait_of(thread, Kind.SOCKET, "a stream's far end", Basis.INFERRED)
-    if patterns.has(top, "asyncio.selector_events.sock_*|aiohttp.streams.*|anyio._backends._asyncio.receive"):
+    if patterns.has(top, ROLES.awaits_socket):
         # We do not know which socket, so its far end may be in this very job.
         others = anyone_nearby(index, thread) or None
         return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.GUESSED, releasers=others)

@@ -87,7 +87,7 @@ def _awaited(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadI
     if meeting.absent or call.stage in ("rendezvous", "device"):
         few = 0 < len(meeting.absent) <= MAX_RELEASERS
         return f"{name_ranks(meeting.absent) if few else 'other ranks'} in {doing}", (), False
-    own = signature(job, call)
+    own = matching_key(job, call)
     rivals = [ranks for key, ranks in meeting.arrived.items() if key != own][:MAX_RELEASERS]
     if not rivals and call.stage == "teardown" and call.backend == "gloo":  # Each is left with a different exchange.
         rivals = [[each for each in meeting.arrived[own][:2] if each is not process]]
@@ -119,7 +119,7 @@ def describe(call: Call) -> str:
     return f"{name} of group [{call.members}]" if call.members and len(call.members) < 24 else name
 
 
-def signature(job: Job, call: Call) -> tuple[object, ...]:
+def matching_key(job: Job, call: Call) -> tuple[object, ...]:
     """Equal for calls that can complete each other."""
     recorded = _memo(job, "recorded", lambda: all(each.entry for each in map(job.call, job.processes) if each))
     entry = call.entry if recorded else None
@@ -147,7 +147,7 @@ def _meeting(job: Job, own: Call, joining: bool) -> Meeting:
         elif call.stage in ("send", "recv", "device") or (call.stage == "rendezvous") != joining:
             elsewhere.append(process)
         elif (call.group, call.members or "") == (own.group, own.members or ""):
-            arrived[signature(job, call)].append(process)
+            arrived[matching_key(job, call)].append(process)
         else:
             elsewhere.append(process)
     # One that waits for a third is a victim too, as long as somebody is simply late.

@@ -9,9 +9,8 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, process_name
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, may_wake_others
 from hangdiag.diagnose.waits.common import active_threads, calling_line, principals, wait_of
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, OpenFile, Process, Thread, ThreadId, Wait
-
-_HANDLERS = "socketserver.finish_request|*.handle_request|*.handle_one_request"
 
 
 class Far(NamedTuple):
@@ -69,9 +68,7 @@ def far_end(index: SnapshotIndex, thread: Thread, file: OpenFile, *, writing: bo
     if file.kind == "socket":
         end = _socket_end(index, thread, file, writing)
         # A duplex multiprocessing.Pipe is a pair of sockets, but its users know it as a pipe.
-        if file.peer == file.label and patterns.has(
-            (thread.python or ())[:3], "*.connection._recv|*.connection._send|*.connection.wait"
-        ):
+        if file.peer == file.label and patterns.has((thread.python or ())[:3], ROLES.message_pipe):
             what = "room in a multiprocessing pipe" if writing else "a message on a multiprocessing pipe"
             return end._replace(kind=Kind.PIPE_SPACE if writing else Kind.PIPE_DATA, what=what)
         return end
@@ -168,7 +165,7 @@ def _socket_end(index: SnapshotIndex, thread: Thread, socket: OpenFile, writing:
     inside = [peer for peer in inside if peer is not process] or inside
     working = [each for peer in inside for each in active_threads(index, peer, but=thread)]
     working = [each for each in working if not _only_ticks(index.threads[each])]
-    handlers = [each for each in working if patterns.has(index.threads[each].python, _HANDLERS)]
+    handlers = [each for each in working if patterns.has(index.threads[each].python, ROLES.handles_request)]
     if not working:
         return Far(Kind.SOCKET, what, socket, principals(index, inside), processes, is_own=is_own)
     basis = Basis.INFERRED if handlers or (len(working) == 1 and others) else Basis.GUESSED

@@ -1,51 +1,60 @@
 """Waits for flock and lockf, and for lock files that are polled."""
 
+from msgspec.structs import replace
+
+from hangdiag import libraries
 from hangdiag.diagnose.index.naming import basename, listed, process_name
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, loop_frame
 from hangdiag.diagnose.waits.common import principals, wait_of
-from hangdiag.model import Basis, Facts, Kind, OpenFile, Process, Thread, Wait
+from hangdiag.diagnose.waits.registry import explains
+from hangdiag.model import Basis, Facts, Kind, OpenFile, Process, Scalar, Thread, ThreadId, Wait
 from hangdiag.model.snapshot import host_of
 
 
+@explains(Kind.FILE_LOCK)
 def file_lock_wait(index: SnapshotIndex, thread: Thread) -> Wait:
-    process, call = index.process_of(thread), thread.syscall
-    file = index.file(process, call.fds[0]) if call and call.name == "flock" and call.fds else None
-    lock = index.local(thread, "torch.utils.file_baton.wait|filelock._api.acquire")
-    path = (
-        file.label
-        if file
-        else lock.value("lock_file_path") or lock.value("_lock_file") or lock.get("_context").value("lock_file")
-    )
-    hints = (frame.values["lock_file"] for frame in thread.python or () if "lock_file" in frame.values)
-    path = path or next(hints, None)
-    if file is None and path is None:
-        file = _contended_file(index, process) or _only_locked_file(index)
-        path = file.label if file else None
+    process, polled = index.process_of(thread), not (thread.syscall and thread.syscall.name == "flock")
+    file, path = _wanted_file(index, thread)
     key = file.key if file else _key_of(index, process, str(path))
-    polled = not (call and call.name == "flock")
-    ends = [(holder, end) for holder, end in index.ends(key) if not (holder is process and end is file and not polled)]
+    ends = [(holder, end) for holder, end in index.ends(key) if polled or not (holder is process and end is file)]
     locked = [(holder, end) for holder, end in ends if end.lock]
     # The owner of a plain lock file usually keeps it open.
     holders = list({holder.id: holder for holder, _ in locked or (ends if polled else ())}.values())
     what = f"the lock on `{basename(str(path))}`" if path else "a file lock"
     facts = Facts(path=path, polled=polled, holders=listed([process_name(holder) for holder in holders], 3))
-    if not holders:
-        searched = (
-            polled and bool(path) and str(path).startswith("/") and "***" not in str(path) and index.has_kernel_facts
-        )
-        return wait_of(
-            thread, Kind.FILE_LOCK, what, Basis.INFERRED, key=key, releasers=() if searched else None, facts=facts
-        )
-    inside = [holder for holder in holders if holder.in_tree]
-    releasers = principals(index, [holder for holder in inside if holder is not process])
-    if process in inside and not releasers:
-        own = [each for each in process.threads if each.python and each is not thread and _may_hold_file_lock(each)]
-        releasers = tuple(each.id for each in own) or (thread.id,)
-    scope = tuple(holder.id for holder in holders) if len(inside) == len(holders) and not polled else None
-    basis = Basis.OBSERVED if locked else Basis.INFERRED
-    return wait_of(
-        thread, Kind.FILE_LOCK, what, basis, key=key, releasers=releasers or None, could_also=scope, facts=facts
+    wait = wait_of(thread, Kind.FILE_LOCK, what, Basis.OBSERVED if locked else Basis.INFERRED, key=key, facts=facts)
+    if holders:
+        in_sight = not polled and all(holder.in_tree for holder in holders)
+        scope = tuple(holder.id for holder in holders) if in_sight else None
+        return replace(wait, releasers=_releasers(index, thread, holders) or None, could_also=scope)
+    searched = polled and str(path).startswith("/") and "***" not in str(path) and index.has_kernel_facts
+    return replace(wait, releasers=() if searched else None)
+
+
+def _wanted_file(index: SnapshotIndex, thread: Thread) -> tuple[OpenFile | None, Scalar]:
+    """The descriptor, if there is one, and the path."""
+    process, call = index.process_of(thread), thread.syscall
+    file = index.file(process, call.fds[0]) if call and call.name == "flock" and call.fds else None
+    kept = (
+        index.local(thread, frame).get(*owners).value(name)
+        for frame, attributes in libraries.LOCK_PATHS.items()
+        for *owners, name in (each.split(".") for each in attributes)
     )
+    hinted = (frame.values.get("lock_file") for frame in thread.python or ())
+    if not file and (path := next(filter(None, (*kept, *hinted)), None)):
+        return None, path
+    file = file or _contended_file(index, process) or _only_locked_file(index)
+    return file, file.label if file else None
+
+
+def _releasers(index: SnapshotIndex, thread: Thread, holders: list[Process]) -> tuple[ThreadId, ...]:
+    process, inside = index.process_of(thread), [holder for holder in holders if holder.in_tree]
+    others = principals(index, [holder for holder in inside if holder is not process])
+    if others or process not in inside:
+        return others
+    own = (each for each in process.threads if each.python and each is not thread)
+    # The main thread, or any that is not a daemon, may have taken it.
+    return tuple(each.id for each in own if each.is_main or each.is_daemon is False) or (thread.id,)
 
 
 def _key_of(index: SnapshotIndex, process: Process, path: str) -> str:
@@ -62,11 +71,6 @@ def _contended_file(index: SnapshotIndex, process: Process) -> OpenFile | None:
 def _only_locked_file(index: SnapshotIndex) -> OpenFile | None:
     locked = {file.key: file for each in index.processes.values() for file in each.files or () if file.lock}
     return next(iter(locked.values())) if len(locked) == 1 else None
-
-
-def _may_hold_file_lock(thread: Thread) -> bool:
-    """Of a process's threads, those that may have taken its file lock: the main one, or any that is not a daemon."""
-    return bool(thread.is_main or thread.is_daemon is False)
 
 
 def polls_for_lock(index: SnapshotIndex, thread: Thread) -> bool:

@@ -9,11 +9,10 @@ from hangdiag.diagnose.index.naming import who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_shown
 from hangdiag.diagnose.index.text_facts import STARTED_BY_PYTHON, lock_site
 from hangdiag.diagnose.waits.common import named, representatives, wait_of
-from hangdiag.diagnose.waits.pools import EXECUTOR_WORKER
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, LockKind, Process, Thread, Wait
 
 _VAGUE = (Kind.UNKNOWN, Kind.LOCK)
-_BACKWARD = "torch.autograd.backward|torch.autograd.grad|torch.autograd.graph._engine_run_backward"
 _RECEIVES = re.compile(r"\.recv(?:from|_into|msg)?\([^)]")
 _WRITES = re.compile(r"print\(|[\w.]{0,80}std(?:out|err|in)(?:\.buffer)?\.(?:write|flush)\(")
 
@@ -40,13 +39,13 @@ def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
         return wait
     if wait.kind is Kind.THREAD_EXIT:
         return _join(index, thread, index.once(_workers, process)) or wait
-    if wait.kind is Kind.UNKNOWN and patterns.has((thread.python or ())[:1], _BACKWARD):
+    if wait.kind is Kind.UNKNOWN and patterns.has((thread.python or ())[:1], ROLES.backward):
         engine = tuple(each for each in index.once(_called_from_native_code, process) if each != thread.id)
         basis = Basis.INFERRED if engine else Basis.GUESSED
         return replace(wait, what="its backward pass to finish", releasers=engine or wait.releasers, basis=basis)
     if wait.kind is Kind.FUTURE:
         size, busy, starved = index.once(_executor, process)
-        is_worker = patterns.has(thread.python, EXECUTOR_WORKER)
+        is_worker = patterns.has(thread.python, ROLES.executor_worker)
         if starved or (busy and not is_worker):
             facts = replace(wait.facts, queued=starved and is_worker, pool_size=size)
             return replace(wait, releasers=busy, basis=Basis.INFERRED, facts=facts)
@@ -98,7 +97,7 @@ def _called_from_native_code(index: SnapshotIndex, process: Process) -> tuple[st
 
 def _executor(index: SnapshotIndex, process: Process) -> tuple[int, tuple[str, ...], bool]:
     """How many executor threads there are, the busy ones, and whether all wait for futures, and so for each other."""
-    pool = [thread for thread in process.threads if patterns.has(thread.python, EXECUTOR_WORKER)]
+    pool = [thread for thread in process.threads if patterns.has(thread.python, ROLES.executor_worker)]
     busy = representatives(thread for thread in pool if not index.is_idle(thread))
     return len(pool), busy, bool(pool) and all(_awaits_future(index, thread) for thread in pool)
 

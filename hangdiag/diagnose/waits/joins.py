@@ -6,9 +6,12 @@ from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, process_name, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.waits.common import active_threads, principals, representatives, wait_of, working_children
+from hangdiag.diagnose.waits.registry import explains
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, Process, Thread, Wait
 
 
+@explains(Kind.THREAD_EXIT)
 def thread_join(index: SnapshotIndex, thread: Thread) -> Wait:
     process, call = index.process_of(thread), thread.syscall
     if call and call.name == "join":
@@ -27,10 +30,11 @@ def thread_join(index: SnapshotIndex, thread: Thread) -> Wait:
     return replace(wait, needs="all")
 
 
+@explains(Kind.PROCESS_EXIT)
 def process_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     process, call = index.process_of(thread), thread.syscall
     pid = call.pid if call and call.name == "wait" else None
-    pid = pid or index.local(thread, "subprocess.*wait|*.popen_fork.*|*.popen_forkserver.*").number("pid")
+    pid = pid or index.local(thread, ROLES.names_child).number("pid")
     if child := index.process_near(process, pid):
         return exit_wait(index, thread, [child], Basis.OBSERVED)
     working = [index.process_of(index.threads[each]) for each in working_children(index, process)]

@@ -15,6 +15,8 @@ from hangdiag.diagnose.waits.common import (
     untimed,
     wait_of,
 )
+from hangdiag.diagnose.waits.registry import explains
+from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, LockUse, Process, Thread, ThreadId, Wait
 
 _NOUNS = {"semaphore": "semaphore", "process-semaphore": "semaphore"}
@@ -81,10 +83,9 @@ def _wants(thread: Thread, key: str) -> bool:
 def _has_unseen_relatives(index: SnapshotIndex) -> bool:
     """Whether the tree begins at a worker, as under `attach`, so that its parent and siblings are not in view."""
     tops = (index.process_of(index.threads[goal]) for goal in index.goals)
-    started_as_worker = "multiprocess*.process._bootstrap"
     return any(
         top.parent not in index.processes
-        and (top.forked_without_exec or patterns.has(top.threads[0].python, started_as_worker))
+        and (top.forked_without_exec or patterns.has(top.threads[0].python, ROLES.starts_worker))
         for top in tops
     )
 
@@ -125,6 +126,7 @@ def _gil_holder(index: SnapshotIndex, process: Process) -> Thread | None:
     return next((thread for thread in process.threads if thread.holds_gil), None)
 
 
+@explains(Kind.GIL)
 def gil_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     process = index.process_of(thread)
     holder, key = index.once(_gil_holder, process), f"{process.id}/gil"
@@ -135,6 +137,7 @@ def gil_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     return untimed(wait_of(thread, Kind.GIL, "the GIL", basis, key=key, releasers=(holder.id,), could_also=()))
 
 
+@explains(Kind.IMPORT_LOCK)
 def import_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     process, lock = index.process_of(thread), index.local(thread, "importlib._bootstrap.acquire")
     module = lock.value("name")

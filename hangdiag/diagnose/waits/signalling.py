@@ -14,6 +14,7 @@ from hangdiag.diagnose.waits.common import (
     representatives,
     wait_of,
 )
+from hangdiag.diagnose.waits.registry import explains
 from hangdiag.model import Basis, Facts, Kind, Thread, ThreadId, Wait
 
 # For each kind: its wording, its noun, the methods that wait, the methods that end the wait, and the owning frame.
@@ -90,6 +91,7 @@ def _across_processes(
     return pipe.key, tuple(dict.fromkeys((*releasers, *own))), tuple(users)
 
 
+@explains(Kind.CONNECTION)
 def connection_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     """Whoever is using a connection will give it back. A connection that was dropped unreturned has no user."""
     process, pool = index.process_of(thread), index.local(thread, "urllib3.connectionpool._get_conn")

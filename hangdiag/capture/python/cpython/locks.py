@@ -7,38 +7,22 @@ stack. A bare `acquire()` leaves no such trace, so those holders come from the s
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.source import Scope
 from hangdiag.capture.system.memory import Mapping, ReadError
-from hangdiag.model import Basis, LockUse, ProcessId, Syscall
+from hangdiag.libraries import LOCK_FILES, LOCK_WRAPPERS, LOCKS
+from hangdiag.model import Basis, LockKind, LockUse, ProcessId, Syscall
 from hangdiag.model.snapshot import host_of
 
-_Kind = Literal["lock", "rlock", "semaphore", "process-lock", "process-semaphore", "buffer", "async", "queue"]
-# Objects that stand for the lock in one of their attributes.
-_WRAPPERS = {
-    "threading.Condition": "_lock",
-    "threading._RLock": "_block",
-    "asyncio.locks.Condition": "_lock",
-    "multiprocessing.synchronize.Condition": "_lock",
-    "multiprocessing.synchronize.SemLock": "_semlock",
-    "multiprocessing.sharedctypes.SynchronizedBase": "_lock",
-    "_io.TextIOWrapper": "buffer",
-}
-_PURE_PYTHON: dict[str, _Kind] = {
-    "threading.Semaphore": "semaphore",
-    "asyncio.locks.Lock": "async",
-    "asyncio.locks.Semaphore": "async",
-}
 _BUFFERS = ("_io.BufferedWriter", "_io.BufferedReader", "_io.BufferedRandom")
-_LOCK_FILES = ("/threading.py", "/multiprocessing/synchronize.py", "/asyncio/locks.py")
 
 
 class Lock(NamedTuple):
     address: int
-    kind: _Kind
+    kind: LockKind
     word: int  # What a waiter sleeps on: a sem_t or a PyMutex. For a lock written in Python, the object.
     owner: int | None = None
 
@@ -74,10 +58,10 @@ class LockReader:
         address = heap.bound_to(address) or address
         kind = heap.type_of(address)
         for name in kind.names:
-            if name in _WRAPPERS:
-                return self._read_lock(heap.get(address, _WRAPPERS[name]), unwraps_left - 1)
-            if name in _PURE_PYTHON:
-                return Lock(address, _PURE_PYTHON[name], address)
+            if name in LOCK_WRAPPERS:
+                return self._read_lock(heap.get(address, LOCK_WRAPPERS[name]), unwraps_left - 1)
+            if name in LOCKS:
+                return Lock(address, LOCKS[name], address)
             if name in ("_thread.lock", "_thread.RLock"):
                 # Older releases point to a sem_t here; newer ones hold a one-byte PyMutex.
                 word = pointer if (pointer := heap.field(address, 0)) > 0xFF else address + heap.head
@@ -130,7 +114,7 @@ class LockReader:
         with suppress(ReadError):
             # Condition.wait() lets go of the lock that its callers took.
             for frame in stack[:3] if uses else ():
-                if frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES):
+                if frame.code.name.endswith("wait") and frame.code.file.endswith(LOCK_FILES):
                     for lock in self._locks_among([self._self(frame)]):
                         uses = [use for use in uses if use.key != self._key(lock)]
         return list({use.key: use for use in uses}.values())
@@ -154,7 +138,7 @@ class LockReader:
                 for lock in self._locks_among(list(self._heap.attributes(manager).values())):
                     if lock.kind == "lock" and self._is_locked(lock):
                         yield holds(lock, entered[0].label if entered else "", frame.line, Basis.GUESSED)
-        if "acquire" in frame.code.names and not frame.code.file.endswith(_LOCK_FILES):
+        if "acquire" in frame.code.names and not frame.code.file.endswith(LOCK_FILES):
             for use in self._scope_of(frame).acquired:
                 for lock in self._locks_among([self._frames.evaluate(use.expression, frame)]):
                     yield holds(lock, use.label, use.line, Basis.INFERRED)
@@ -186,7 +170,7 @@ class LockReader:
         with suppress(ReadError):
             lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
             if lock:
-                index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(_LOCK_FILES)), 0)
+                index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(LOCK_FILES)), 0)
                 return LockUse(
                     key=self._key(lock),
                     label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
@@ -200,9 +184,9 @@ class LockReader:
 
     def _wanted_in_python(self, stack: Sequence[RawFrame]) -> Lock | None:
         for frame in stack[:2]:
-            if frame.code.name.endswith("acquire") and frame.code.file.endswith(_LOCK_FILES):
+            if frame.code.name.endswith("acquire") and frame.code.file.endswith(LOCK_FILES):
                 lock = self._as_lock(self._self(frame))
-                return lock if lock and lock.kind in _PURE_PYTHON.values() else None
+                return lock if lock and lock.kind in LOCKS.values() else None
         return None
 
     def _wanted_by_futex(self, frame: RawFrame, syscall: Syscall) -> Lock | None:

@@ -8,6 +8,7 @@ from hangdiag.capture.python.cpython.code import Code
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
 from hangdiag.capture.system.memory import ReadError
+from hangdiag.libraries import CALLED_LATER
 
 MAX_OBJECTS = 1500
 MAX_ITEMS = 200
@@ -15,11 +16,6 @@ _RELEASING = "put put_nowait get get_nowait task_done set notify notify_all rele
 _SENDING = "accept recv send sendall send_string send_json send_multipart publish write write_text touch unlink remove"
 _INTERRUPTING = "kill killpg terminate send_signal pthread_kill raise_signal interrupt_main _exit abort"
 VERBS = frozenset(f"{_RELEASING} {_SENDING} {_INTERRUPTING}".split())
-# Where the standard library keeps what a thread will call next.
-_CALLED_LATER = {
-    "threading.Timer": ("function", "args", "kwargs"),
-    "concurrent.futures.thread._WorkItem": ("future._done_callbacks",),
-}
 
 
 class Reach:
@@ -44,7 +40,7 @@ class Reach:
                     self._add_code(frame.code, frame.globals)
                     self._pending += [*variables.values(), *filter(None, frame.live)]
                 elif owner := variables.get("self"):
-                    paths = (path for name in self._heap.type_of(owner).names for path in _CALLED_LATER.get(name, ()))
+                    paths = (path for name in self._heap.type_of(owner).names for path in CALLED_LATER.get(name, ()))
                     self._pending += [self._heap.get(owner, *path.split(".")) for path in paths]
         while self._pending and len(self.objects) < MAX_OBJECTS:
             address = self._pending.pop()

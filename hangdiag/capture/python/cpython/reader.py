@@ -23,14 +23,13 @@ from hangdiag.capture.python.cpython.runtime import Runtime
 from hangdiag.capture.python.cpython.state import StateReader
 from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
 from hangdiag.capture.system.memory import Memory, ReadError
+from hangdiag.libraries import PROGRAMS, WAITING_MODULES
 from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
 from hangdiag.normalise.frames import python_frame
 from hangdiag.normalise.redact import mask_text
 
 REACH_BUDGET_S = 0.25  # Of CPU time, for each process.
 _MAX_CACHED = 5000
-_LAUNCH_LINES = ("from multiprocessing.", "import sys;exec(")
-_WAITING_MODULES = ("threading", "queue", "concurrent.futures._base", "asyncio.locks", "asyncio.queues")
 
 
 @dataclass(slots=True)
@@ -194,7 +193,7 @@ class Reader:
         """The text of `python -c`, if this code is from it. Generated code has the same file name."""
         command, name = self._target.command or "", code.name.rpartition(".")[2]
         is_from_it = code.file == "<string>" and (name in ("<module>", "<lambda>") or f"def {name}" in command)
-        return command if is_from_it and not command.startswith(_LAUNCH_LINES) else None
+        return command if is_from_it and not command.startswith(tuple(PROGRAMS)) else None
 
     def _path(self, code: Code) -> str:
         if command := self._command_of(code):
@@ -262,7 +261,7 @@ def _awaited_objects(thread: Thread) -> list[int]:
     if thread.task and thread.task.awaits:
         found.append(thread.task.awaits)
     for frame in (thread.python or ())[:4]:
-        if frame.module not in _WAITING_MODULES:
+        if frame.module not in WAITING_MODULES:
             break
         found += frame.refs.get("self", ())
     return found

@@ -1,4 +1,4 @@
-"""The state of queues, pools, futures and the like. Only what is listed here ever leaves the target."""
+"""The state of queues, pools, futures and the like. Only what is listed in libraries/ ever leaves the target."""
 
 import math
 import re
@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from itertools import pairwise
 
+from hangdiag import libraries
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
 from hangdiag.capture.system.memory import ReadError
@@ -18,92 +19,7 @@ MAX_OBJECTS = 20_000
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _LOCKING_NAMES = frozenset(("O_EXCL", "LOCK_NB", "FileExistsError"))
 _EXISTENCE_NAMES = frozenset(("exists", "isfile", "is_file", "lexists"))
-_LOCK_LIBRARY = re.compile(r"/(?:filelock|portalocker|lockfile|flufl/lock)/|/process_lock\.py")
 _LOCK_PATH = re.compile(r"[/.](?:lock|lck|pid)$", re.IGNORECASE)
-
-# Locals, by the module that the frame is in.
-_LOCALS = {
-    module: frozenset(names.split())
-    for module, names in {
-        "threading": "self timeout",
-        "queue": "self timeout",
-        "subprocess": "self timeout",
-        "importlib._bootstrap": "self name",
-        "concurrent.futures._base": "self timeout fs pending",
-        "concurrent.futures.thread": "self work_item work_queue t",
-        "concurrent.futures.process": "self",
-        "multiprocessing.pool": "self timeout job maxtasks",
-        "multiprocessing.process": "self timeout",
-        "multiprocessing.popen_fork": "self timeout",
-        "multiprocessing.queues": "self timeout",
-        "multiprocessing.synchronize": "self timeout",
-        "asyncio.base_events": "self future",
-        "asyncio.runners": "self task loop",
-        "asyncio.tasks": "delay timeout fut fs done todo",
-        "asyncio.taskgroups": "self",
-        "asyncio.locks": "self",
-        "asyncio.queues": "self",
-        "asyncio.streams": "self",
-        "asyncio.subprocess": "self",
-        "asyncio.base_subprocess": "self",
-        "asyncio.selector_events": "sock",
-        "urllib3.connectionpool": "self timeout",
-        "filelock._api": "self timeout",
-        "torch.utils.file_baton": "self",
-        "torch.utils.data.dataloader": "self",
-        "torch.distributed.distributed_c10d": "rank world_size src dst group_src group_dst group_rank group_size",
-        "torch.distributed.rendezvous": "rank world_size hostname port",
-        "ray._private.worker": "object_refs ray_waitables timeout",
-        "_pytest.runner": "item when",
-    }.items()
-}
-# Attributes, by class. After a "#" only a container's length is kept, and none of its items.
-_ATTRIBUTES = {
-    name: attributes.split()
-    for name, attributes in {
-        "threading.Thread": "_ident _name",
-        "threading.Timer": "interval",
-        "threading.Semaphore": "_value",
-        "threading.Barrier": "_parties _count",
-        "queue.Queue": "maxsize unfinished_tasks #queue",
-        "subprocess.Popen": "pid returncode",
-        "_frozen_importlib._ModuleLock": "name owner",
-        "concurrent.futures._base.Future": "_state _done_callbacks",
-        "concurrent.futures.thread._WorkItem": "future",
-        "concurrent.futures.thread.ThreadPoolExecutor": "_max_workers _work_queue",
-        "concurrent.futures.process.ProcessPoolExecutor": "_executor_manager_thread _queue_management_thread",
-        "concurrent.futures.process._ExecutorManagerThread": "processes pending_work_items",
-        "concurrent.futures.process._WorkItem": "future",
-        "multiprocessing.process.BaseProcess": "_name _popen",
-        "multiprocessing.popen_fork.Popen": "pid returncode",
-        "multiprocessing.queues.Queue": "_maxsize _reader",
-        "multiprocessing.connection._ConnectionBase": "_handle",
-        "multiprocessing.pool.Pool": "_pool _processes _maxtasksperchild _result_handler _task_handler _state #_cache",
-        "multiprocessing.pool.ApplyResult": "_pool _job _number_left",
-        "multiprocessing.pool.IMapIterator": "_pool _job",
-        "asyncio.runners.Runner": "_loop",
-        "asyncio.base_events.BaseEventLoop": "_thread_id",
-        "asyncio.tasks._GatheringFuture": "_children",
-        "asyncio.taskgroups.TaskGroup": "_tasks",
-        "asyncio.locks.Semaphore": "_value",
-        "asyncio.queues.Queue": "_maxsize _unfinished_tasks #_queue",
-        "asyncio.streams.StreamReader": "_transport",
-        "asyncio.streams.StreamWriter": "_transport",
-        "asyncio.sslproto._SSLProtocolTransport": "_ssl_protocol",
-        "asyncio.sslproto.SSLProtocol": "_transport",
-        "asyncio.selector_events._SelectorTransport": "_sock_fd",
-        "asyncio.unix_events._UnixReadPipeTransport": "_fileno",
-        "asyncio.unix_events._UnixWritePipeTransport": "_fileno",
-        "asyncio.base_subprocess.BaseSubprocessTransport": "_pid",
-        "asyncio.subprocess.Process": "pid",
-        "urllib3.connectionpool.HTTPConnectionPool": "host port pool",
-        "filelock._api.BaseFileLock": "_context _lock_file",
-        "filelock._api.FileLockContext": "lock_file",
-        "torch.utils.file_baton.FileBaton": "lock_file_path",
-        "torch.utils.data.dataloader._MultiProcessingDataLoaderIter": "_workers _timeout",
-        "_pytest.nodes.Node": "_nodeid",
-    }.items()
-}
 
 
 class StateReader:
@@ -113,9 +29,9 @@ class StateReader:
         self._described: dict[object, tuple[dict[str, Scalar], dict[str, tuple[int, ...]]]] = {}
 
     def locals_of(self, frame: RawFrame, module: str | None) -> tuple[dict[str, Scalar], dict[str, tuple[int, ...]]]:
-        if module not in _LOCALS:
+        if module not in libraries.LOCALS:
             return {}, {}
-        named = self._frames.variables(frame, _LOCALS[module])
+        named = self._frames.variables(frame, libraries.LOCALS[module])
         key = tuple(named.items())  # Many threads wait on the same object.
         if key not in self._described:
             self._described[key] = self._describe(named)
@@ -135,7 +51,9 @@ class StateReader:
     def lock_file_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """Whether a loop's own code tries for a file lock, and the lock file's path if it is at hand."""
         heap, names = self._heap, frame.code.names
-        tries = bool(_LOCKING_NAMES.intersection(names)) or bool(_LOCK_LIBRARY.search(frame.code.file))
+        tries = bool(_LOCKING_NAMES.intersection(names)) or any(
+            each in frame.code.file for each in libraries.POLLING_FILES
+        )
         if not tries and not _EXISTENCE_NAMES.intersection(names):
             return {}
         with suppress(ReadError):
@@ -177,7 +95,7 @@ class StateReader:
         kind = heap.type_of(address)
         types = kind.names[:-1]
         self.objects[address] = HeapObject(types=types)  # First, because objects refer to each other.
-        wanted = [name for each in types for name in _ATTRIBUTES.get(each, ())]
+        wanted = [name for each in types for name in libraries.ATTRIBUTES.get(each, ())]
         attributes = heap.attributes(address) if wanted else {}
         named = {name: attributes[bare] for name in wanted if (bare := name.lstrip("#")) in attributes}
         if kind.builtin == "function" and (futures := self._futures_in_closure(address)):

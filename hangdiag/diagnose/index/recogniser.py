@@ -1,41 +1,21 @@
-"""Recognise well-known waits by their frames. The table is vocabulary.toml."""
+"""Recognise well-known waits by their frames, as the files in libraries/ declare them."""
 
-import pkgutil
 from collections.abc import Sequence
-from functools import cache
 from itertools import dropwhile, takewhile
 
-import msgspec
-
 from hangdiag.diagnose.index import patterns
-from hangdiag.model import Frame, Kind
+from hangdiag.libraries import ENTRIES
+from hangdiag.libraries.declaration import Entry
+from hangdiag.model import Frame
 
 # From glibc 2.41 these lie on top of every blocking call.
 _CANCELLATION = "__syscall_cancel*|__internal_syscall_cancel"
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    kind: Kind
-    frames: tuple[str, ...]
-    what: str | None = None
-    within: int = 6
-    native: bool = False
-    retries: bool = False
-    idle: bool = False
-    text: bool = False
-    line: str = ""
-
-
-@cache
-def _entries() -> tuple[Entry, ...]:
-    text = pkgutil.get_data("hangdiag.diagnose.index", "vocabulary.toml") or b""
-    return msgspec.toml.decode(text, type=dict[str, tuple[Entry, ...]])["entry"]
-
-
-class Vocabulary:
+class Recogniser:
     def __init__(self, *, is_text: bool = False) -> None:
         self._is_text = is_text
-        self._entries = [entry for entry in _entries() if is_text or not entry.text]
+        self._entries = [entry for entry in ENTRIES if is_text or not entry.text]
         self._known: dict[tuple[object, ...], Entry | None] = {}  # Most threads of a large job are in the same place.
 
     def recognise(self, frames: Sequence[Frame] | None, *, native: bool) -> Entry | None:

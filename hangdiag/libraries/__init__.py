@@ -1,0 +1,63 @@
+"""What we know of each library: one TOML file, named as its package is imported, and found by being here."""
+
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import TypeVar, get_args
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from hangdiag.libraries.declaration import Entry, Layer, Library, Roles
+
+T = TypeVar("T")
+
+
+def _read_all() -> Iterator[tuple[str, Library]]:
+    for file in sorted(resources.files(__name__).iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".toml"):
+            try:
+                yield file.name.removesuffix(".toml"), msgspec.toml.decode(file.read_bytes(), type=Library)
+            except msgspec.DecodeError as error:
+                raise ValueError(f"{file}: {error}") from None
+
+
+def entries_of(library: Library) -> Iterator[Entry]:
+    for entry in library.idle:
+        yield replace(entry, idle=True, layer="library", what=entry.what or "its next turn")
+    for entry in library.waits:
+        yield replace(entry, layer=entry.layer or library.layer, advice=library.advice.get(entry.kind, ""))
+    for entry in library.in_text:
+        yield replace(entry, text=True, layer=entry.layer or "last", advice=library.advice.get(entry.kind, ""))
+
+
+def _merged(table: Callable[[Library], dict[str, T]]) -> dict[str, T]:
+    return {key: value for library in LIBRARIES.values() for key, value in table(library).items()}
+
+
+def _names(table: Callable[[Library], dict[str, str]]) -> dict[str, list[str]]:
+    return {key: names.split() for key, names in _merged(table).items()}
+
+
+def _joined(items: Callable[[Library], tuple[T, ...]]) -> tuple[T, ...]:
+    return tuple(item for library in LIBRARIES.values() for item in items(library))
+
+
+LIBRARIES = dict(_read_all())
+ENTRIES = sorted(
+    _joined(lambda each: tuple(entries_of(each))), key=lambda each: (get_args(Layer).index(each.layer), not each.idle)
+)
+_ROLE_COLUMNS = zip(*(astuple(each.roles) for each in LIBRARIES.values()), strict=True)
+ROLES = Roles(
+    **{name: "|".join(filter(None, globs)) for name, globs in zip(Roles.__struct_fields__, _ROLE_COLUMNS, strict=True)}
+)
+FUNCTIONS = _names(lambda each: each.functions)
+PROGRAMS = _merged(lambda each: each.programs)
+LOCALS = {module: frozenset(names) for module, names in _names(lambda each: each.locals).items()}
+ATTRIBUTES = _names(lambda each: each.attributes)
+WAITING_MODULES = _joined(lambda each: each.waiting_modules)
+CALLED_LATER = _names(lambda each: each.called_later)
+LOCKS = _merged(lambda each: each.locks)
+LOCK_WRAPPERS = _merged(lambda each: each.lock_wrappers)
+LOCK_FILES = _joined(lambda each: each.lock_files)
+POLLING_FILES = _joined(lambda each: each.polling_files)
+LOCK_PATHS = _names(lambda each: each.lock_paths)

@@ -1,0 +1,71 @@
+"""What a library's file may say. Lists of names are separated by spaces; globs are those of rule files."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hangdiag.model import Kind, LockKind
+
+# When several entries match a stack, the one in the earliest layer wins; then an idle one; then the first in its file.
+Layer = Literal["device", "library", "standard", "primitive", "last"]
+
+
+class Entry(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Frames that mean a wait."""
+
+    frames: tuple[str, ...]  # Globs, innermost first. None of the user's own frames may lie among or above them.
+    within: int = 6  # How many of the innermost frames are searched.
+    kind: Kind = Kind.UNKNOWN
+    what: str | None = None  # Completes "waits for ...", where the kind does not say it.
+    native: bool = False  # Match the native stack, not the Python one.
+    retries: bool = False  # Its timeout only sends it round a loop that waits again.
+    line: str = ""  # In text: words that the innermost frame's source line must hold.
+    # The rest usually follow from the file and the list that the entry is in.
+    idle: bool = False
+    text: bool = False
+    layer: Layer | None = None
+    advice: str = ""
+
+
+class Roles(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Globs for frames that tell something other than the kind of wait."""
+
+    at_exit: str = ""  # The program has finished, and this cleans up.
+    awaits_child: str = ""
+    awaits_socket: str = ""  # A coroutine that does, without showing which socket.
+    backward: str = ""  # Waits for threads that native code started.
+    executor_worker: str = ""
+    finalizer: str = ""  # It can start in the middle of any other code.
+    handles_request: str = ""
+    loader_worker: str = ""
+    message_pipe: str = ""  # Its users know the descriptor as a pipe, even if it is a socket pair.
+    names_child: str = ""  # Its `self.pid` is the child that it waits for.
+    pool_worker: str = ""
+    starts_thread: str = ""
+    starts_worker: str = ""  # The outermost frame of a worker process.
+    takes_lock: str = ""  # On behalf of its caller.
+
+
+class Library(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # Frames
+    layer: Layer = "library"  # Of its `waits`.
+    waits: tuple[Entry, ...] = ()
+    idle: tuple[Entry, ...] = ()  # Where a healthy program's service threads and spare workers sit.
+    in_text: tuple[Entry, ...] = ()  # Only for pasted text, which has no system calls or memory to go by.
+    roles: Roles = Roles()
+    functions: dict[str, str] = {}  # By file: those that tell the file where a dump gives only its last name.
+    programs: dict[str, str] = {}  # By how its own `python -c` text starts: what to call that process.
+    # State. Nothing else is ever copied out of the program.
+    locals: dict[str, str] = {}  # By module.
+    attributes: dict[str, str] = {}  # By class. After a "#" only a container's length is kept.
+    waiting_modules: tuple[str, ...] = ()  # In their frames `self` is the thing that is waited on.
+    called_later: dict[str, str] = {}  # By class: the attributes that hold what a thread will call next.
+    # Locks
+    locks: dict[str, LockKind] = {}  # Lock classes that are written in Python.
+    lock_wrappers: dict[str, str] = {}  # By class: the attribute with the lock that it stands for.
+    lock_files: tuple[str, ...] = ()  # How the paths of the source files that define those end.
+    polling_files: tuple[str, ...] = ()  # Parts of the paths of source files whose loops try for a file lock.
+    lock_paths: dict[str, str] = {}  # By frame: the attributes of `self` that may hold the lock file's path.
+    # Words
+    advice: dict[Kind, str] = {}  # Added to the fix when one of its waits of this kind is to blame.
+    known_bugs: tuple[dict[str, object], ...] = ()  # Each has the keys of a rule file.
