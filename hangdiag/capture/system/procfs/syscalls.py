@@ -11,7 +11,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from hangdiag.capture.system.memory import Memory, ReadError
-from hangdiag.capture.system.procfs.text import read_text
 from hangdiag.model import Syscall
 from hangdiag.normalise.redact import mask_text
 
@@ -75,10 +74,12 @@ def has_second_descriptor(line: str) -> bool:
 
 
 class Decoder:
-    """`tids` and `pids` map the process's own ids to ours."""
+    """`tids` and `pids` map the process's own ids to ours. `fdinfo` gives the kernel's text on a descriptor."""
 
-    def __init__(self, memory: Memory, tids: Mapping[int, int], pids: Callable[[int], int]) -> None:
-        self._memory, self._tids, self._pids = memory, tids, pids
+    def __init__(
+        self, memory: Memory, tids: Mapping[int, int], pids: Callable[[int], int], fdinfo: Callable[[int], str]
+    ) -> None:
+        self._memory, self._tids, self._pids, self._fdinfo = memory, tids, pids, fdinfo
 
     def decode(self, line: str, channel: Callable[[], str]) -> Syscall | None:
         words = line.split()
@@ -156,7 +157,7 @@ class Decoder:
         return tuple(fd for fd in range(count) if bits >> fd & 1)
 
     def _epoll(self, fd: int) -> Syscall:
-        text = read_text(f"/proc/{self._memory.pid}/fdinfo/{fd}")
+        text = self._fdinfo(fd)
         rows = [(int(fd), int(events, 16)) for fd, events in re.findall(r"tfd: *(\d+) events: *(\w+)", text)]
         reads = tuple(fd for fd, events in rows if events & _ANY_INPUT or not events & select.POLLOUT)
         return Syscall(name="epoll", fds=reads, write_fds=tuple(fd for fd, events in rows if events & select.POLLOUT))

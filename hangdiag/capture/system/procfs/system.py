@@ -157,7 +157,10 @@ class ProcfsSystem:
             decoder = None
             with suppress(OSError):
                 decoder = Decoder(
-                    stack.enter_context(LiveMemory(pid)), own_ids(pid, tids), lambda own: self._child(pid, own)
+                    stack.enter_context(LiveMemory(pid)),
+                    own_ids(pid, tids),
+                    lambda own: self._child(pid, own),
+                    lambda fd: read_text(f"/proc/{pid}/fdinfo/{fd}"),
                 )
             threads = (_read_thread(pid, tid, decoder) for tid in tids)
             return tuple(filter(None, threads))
