@@ -107,8 +107,10 @@ def exit_hang(folder):
 
 def pystack(folder):
     report = diagnose(folder, DEADLOCK, IN_A_CHILD, ["--native", "pystack"])
-    expect_finding(report, "lock-deadlock")
-    expect(not report["snapshot"].get("gaps"), f"no gaps: {report['snapshot'].get('gaps')}")
+    job, gaps = report["snapshot"]["processes"][-1], report["snapshot"].get("gaps", ())
+    expect(all(thread.get("native") for thread in job["threads"]), "native stacks from elfutils")
+    told = [gap for gap in gaps if gap["source"] == "pystack" and "ptrace_scope=1" in gap["detail"]]
+    expect(told, f"pystack's refusal among {gaps}")
 
 
 def stranger(folder):

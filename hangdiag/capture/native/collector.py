@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from hangdiag.capture.system.worker_client import Worker
 from hangdiag.model import Frame
 from hangdiag.normalise.frames import native_frame
 
@@ -33,6 +34,19 @@ class Collector(Protocol):
     def stacks(self, pid: int, deadline: float) -> Stacks: ...
 
     def close(self) -> None: ...
+
+
+class AttachingCollector:
+    """One whose worker attaches to the process, which pauses every thread."""
+
+    def __init__(self, terms: Terms, worker: Worker) -> None:
+        self._terms, self._worker = terms, worker
+
+    def stacks(self, pid: int, deadline: float) -> Stacks:
+        return stacks_from(self._worker.ask_attached("stacks", pid, self._terms.ending, deadline=deadline))
+
+    def close(self) -> None:
+        self._worker.close()
 
 
 def stacks_from(reply: Mapping[str, Sequence[Sequence[Any]]]) -> Stacks:

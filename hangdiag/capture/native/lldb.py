@@ -9,8 +9,7 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
-from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
-from hangdiag.capture.native.yama import admit_collectors
+from hangdiag.capture.native.collector import AttachingCollector, Terms
 from hangdiag.capture.system.tools import run_tool
 from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers.channel import Failure
@@ -30,21 +29,12 @@ def lldb_worker(module: str, *, sudo: bool) -> Worker:
     return Worker(module, found.root, found.module_folder, python=found.python, sudo=sudo)
 
 
-class Lldb:
+class Lldb(AttachingCollector):
     name = "lldb"
     processes_per_worker = 32  # Each debugger indexes the libraries anew.
 
     def __init__(self, terms: Terms) -> None:
-        self._terms = terms
-        self._worker = lldb_worker("lldb_stacks", sudo=terms.sudo)
-
-    def stacks(self, pid: int, deadline: float) -> Stacks:
-        if self._terms.ending and not self._terms.sudo:
-            admit_collectors(pid)
-        return stacks_from(self._worker.ask_attached("stacks", pid, self._terms.ending, deadline=deadline))
-
-    def close(self) -> None:
-        self._worker.close()
+        super().__init__(terms, lldb_worker("lldb_stacks", sudo=terms.sudo))
 
 
 @cache

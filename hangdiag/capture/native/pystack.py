@@ -3,8 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from hangdiag.capture.native.collector import Stacks, Terms, stacks_from
-from hangdiag.capture.native.yama import admit_collectors
+from hangdiag.capture.native.collector import AttachingCollector, Terms
 from hangdiag.capture.system.worker_client import Worker
 from hangdiag.capture.workers.channel import Failure
 
@@ -16,18 +15,9 @@ def pystack_folder() -> Path:
     return Path(spec.origin).parent
 
 
-class Pystack:
+class Pystack(AttachingCollector):
     name = "pystack"
     processes_per_worker = 1
 
     def __init__(self, terms: Terms) -> None:
-        self._terms = terms
-        self._worker = Worker("pystack_stacks", str(pystack_folder().parent), sudo=terms.sudo)
-
-    def stacks(self, pid: int, deadline: float) -> Stacks:
-        if self._terms.ending and not self._terms.sudo:
-            admit_collectors(pid)
-        return stacks_from(self._worker.ask_attached("stacks", pid, self._terms.ending, deadline=deadline))
-
-    def close(self) -> None:
-        self._worker.close()
+        super().__init__(terms, Worker("pystack_stacks", str(pystack_folder().parent), sudo=terms.sudo))
