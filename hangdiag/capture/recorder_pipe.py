@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from hangdiag.capture.workers import proc
 from hangdiag.model import Collective, Gap, Process, Snapshot
 
 _PIPE = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
@@ -50,8 +51,7 @@ def _has_pipe(process: Process) -> bool:
 
 
 def _path(process: Process, name: str) -> Path:
-    """As the process sees it, from its own folder and inside its own container."""
-    return Path(f"/proc/{process.pid}/{'root' if name.startswith('/') else 'cwd'}", name.lstrip("/"))
+    return Path(proc.path_seen_by(process.pid or 0, name))
 
 
 def _dump_paths(process: Process) -> list[Path]:

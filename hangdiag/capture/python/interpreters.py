@@ -14,8 +14,9 @@ from hangdiag.capture.python.cpython.runtime import Runtime, UnknownLayout, find
 from hangdiag.capture.system.memory import ReadError
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.system.procfs.memory import LiveMemory
-from hangdiag.capture.system.procfs.system import STACK_START, own_ids
+from hangdiag.capture.system.procfs.system import own_ids
 from hangdiag.capture.system.procfs.text import read_stat, read_text
+from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Gap, Process, ThreadId
 
 PY_SPY_DEADLINE_S = 5.0
@@ -88,19 +89,17 @@ class Interpreters:
     def _target(self, memory: LiveMemory, tids: Collection[int]) -> Target | None:
         pid = memory.pid
         executable = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
-        family = (executable, "".join(read_stat(f"/proc/{pid}")[STACK_START : STACK_START + 1]))
+        family = (executable, "".join(read_stat(f"/proc/{pid}")[proc.STACK_START : proc.STACK_START + 1]))
         if family not in self._families:
             # "Not Python" is not remembered: a program that is just starting has not loaded libpython yet.
             if not (runtime := find_runtime(memory, executable)):
                 return None
             self._families[family] = runtime, Cache()
         self._family_of[pid] = family
-        in_our_mounts = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
-        root = "" if in_our_mounts else f"/proc/{pid}/root"
         cwd = None
         with suppress(OSError):
             cwd = os.readlink(f"/proc/{pid}/cwd")
-        return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids), cwd)
+        return Target(*self._families[family], proc.root(pid), _command_text(pid), own_ids(pid, tids), cwd)
 
 
 def _command_text(pid: int) -> str | None:

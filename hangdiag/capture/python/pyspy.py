@@ -14,6 +14,7 @@ from hangdiag.capture.python.source import annotate
 from hangdiag.capture.system.merge import merge_threads
 from hangdiag.capture.system.permissions import gap_for
 from hangdiag.capture.system.tools import find_program, run_tool
+from hangdiag.capture.workers import proc
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, Process, Thread
 from hangdiag.normalise.redact import mask_text
@@ -78,8 +79,7 @@ def _version(pid: int, deadline: float, sudo: bool) -> str | None:
 
 def _root(pid: int) -> str:
     with contextlib.suppress(OSError):
-        if not os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt"):
-            return f"/proc/{pid}/root"
+        return proc.root(pid)
     return ""
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hangdiag.capture.system.base import System, process_id
 from hangdiag.capture.system.procfs.inodes import inode_at
 from hangdiag.capture.system.procfs.system import waited_fds
+from hangdiag.capture.workers import proc
 from hangdiag.model import OpenFile, Process, Thread
 
 MAX_OUTSIDERS = 16
@@ -62,8 +63,7 @@ def _lock_files(process: Process) -> Iterator[_Awaited]:
     tables += [frame.values for thread in process.threads for frame in (thread.python or ())[:2]]
     for path in {str(path) for values in tables for name, path in values.items() if "lock_file" in name}:
         with suppress(OSError):
-            seen_from = f"/proc/{process.pid}/{'root' if os.path.isabs(path) else 'cwd'}"
-            yield _Awaited(inode_at(f"{seen_from}/{path}").key, lock_file=path)
+            yield _Awaited(inode_at(proc.path_seen_by(process.pid or 0, path)).key, lock_file=path)
 
 
 def _kinds_awaited_unseen(thread: Thread) -> tuple[str, ...]:

@@ -66,7 +66,7 @@ class Debugger:
         paths = {mapping.path for mapping in proc.mappings(pid) if "x" in mapping.permissions}
         if os.readlink(f"/proc/{pid}/exe").endswith(" (deleted)"):
             raise Failure("unsupported", "LLDB cannot read a program whose file was deleted")
-        if os.readlink(f"/proc/{pid}/ns/mnt") != os.readlink("/proc/self/ns/mnt"):
+        if proc.root(pid):
             raise Failure("unsupported", "LLDB would read this system's libraries in place of the container's")
         for path in filter(os.path.isfile, paths - self._indexed):
             module = self._library_cache.AddModule(path, None, None)

@@ -173,7 +173,7 @@ def _end_session(leader: int) -> None:
 
 def _session_members(session: int) -> list[int]:
     members = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in proc.list_numbers("/proc"):
         with contextlib.suppress(OSError):
             if os.getsid(pid) == session:
                 status = proc.status(pid)

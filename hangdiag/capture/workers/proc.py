@@ -1,9 +1,16 @@
-"""The few /proc files that workers read."""
+"""Read and parse the files of /proc. Workers use this, and so does `run` before its job starts."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
+
+# The fields of `stat`, as proc(5) numbers them.
+NAME, STATE, PARENT, FLAGS, MINOR_FAULTS, USER_TIME, SYSTEM_TIME = 2, 3, 4, 9, 10, 14, 15
+START_TIME, STACK_START, IGNORED, CAUGHT = 22, 28, 33, 34
+FORKED_WITHOUT_EXEC = 0x40  # Among the flags.
 
 
 class Mapping(NamedTuple):
@@ -11,7 +18,7 @@ class Mapping(NamedTuple):
     end: int
     permissions: str
     offset: int
-    file_id: str
+    file_id: str  # The device, then the inode.
     path: str
 
 
@@ -27,40 +34,82 @@ def available() -> bool:
     return os.path.exists("/proc/self/status")
 
 
+def lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def read_bytes(path: str) -> bytes:
+    """At a third of the cost of open()."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = b""
+        while block := os.read(fd, 65536):
+            data += block
+        return data
+    finally:
+        os.close(fd)
+
+
+def list_numbers(folder: str) -> list[int]:
+    """Empty when the folder is gone or not ours to read."""
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def parse_fields(content: str) -> dict[str, str]:
+    """From `name: value` lines."""
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in content.split("\n"))}
+
+
+def parse_stat(content: str) -> list[str]:
+    """Indexed by the numbers above. A process's name may hold spaces and brackets."""
+    head, _, tail = content.rpartition(")")
+    return ["", *head.split(" (", 1), *tail.split()] if head else []
+
+
 def text(pid: int, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    return os.fsdecode(read_bytes(f"/proc/{pid}/{name}"))
 
 
 def status(pid: int, tid: int | None = None) -> dict[str, str]:
-    lines = text(pid, f"task/{tid or pid}/status").split("\n")
-    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    return parse_fields(text(pid, f"task/{tid or pid}/status"))
+
+
+def stat(pid: int) -> list[str]:
+    return parse_stat(text(pid, "stat"))
 
 
 def tids(pid: int) -> list[int]:
     return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
 
 
+def children(pid: int, threads: Iterable[int] | None = None) -> list[int]:
+    """Of these threads, or of all. Empty once the process is gone."""
+    found: list[int] = []
+    for tid in list_numbers(f"/proc/{pid}/task") if threads is None else threads:
+        with suppress(OSError):
+            found += map(int, text(pid, f"task/{tid}/children").split())
+    return found
+
+
 def start_ticks(pid: int) -> str:
     """Tells a process from a later one with its pid."""
-    return _stat_field(pid, 22)
+    return stat(pid)[START_TIME]
 
 
 def stack_start(pid: int) -> str:
     """Changes at an exec, and when the process dies."""
-    return _stat_field(pid, 28)
+    return stat(pid)[STACK_START]
 
 
 def user_ticks(pid: int, tid: int) -> int:
-    return int(_stat_field(pid, 14, f"task/{tid}/stat"))
+    return int(parse_stat(text(pid, f"task/{tid}/stat"))[USER_TIME])
 
 
 def turns(pid: int, tid: int) -> Turns:
     return Turns(*map(int, text(pid, f"task/{tid}/schedstat").split()))
-
-
-def _stat_field(pid: int, number: int, name: str = "stat") -> str:
-    return text(pid, name).rpartition(")")[2].split()[number - 3]
 
 
 def mappings(pid: int) -> list[Mapping]:
@@ -72,6 +121,16 @@ def mappings(pid: int) -> list[Mapping]:
             Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), f"{device} {inode}", "".join(path))
         )
     return found
+
+
+def root(pid: int) -> str:
+    """What to put before a process's paths to reach its files. Empty in our own mount namespace."""
+    return "" if os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt") else f"/proc/{pid}/root"
+
+
+def path_seen_by(pid: int, path: str) -> str:
+    """Where the path leads from the process's own folder, and inside its own container."""
+    return f"/proc/{pid}/root{path}" if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
 
 
 def local_path(pid: int, path: str) -> str | None:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from hangdiag.capture.system.base import process_id
 from hangdiag.capture.system.procfs.sockets import has_own_timeout
 from hangdiag.capture.system.procfs.syscalls import has_second_descriptor
-from hangdiag.capture.system.procfs.system import CAUGHT, waited_fds
-from hangdiag.capture.system.procfs.text import list_numbers, read_stat, read_text
+from hangdiag.capture.system.procfs.system import waited_fds
+from hangdiag.capture.system.procfs.text import read_stat, read_text
+from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Process, Thread
 
-_MINOR_FAULTS, _IGNORED = 10, 33  # Field numbers in proc(5).
 _NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
@@ -38,21 +38,23 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
         return assumed
     if not (stat := read_stat(f"/proc/{pid}")):
         return None
-    tasks = [f"/proc/{pid}/task/{tid}" for tid in list_numbers(f"/proc/{pid}/task")]
+    tids = proc.list_numbers(f"/proc/{pid}/task")
     # The process's total keeps the page faults of its ended threads, however briefly they lived.
-    live_faults = sum(int(each[_MINOR_FAULTS]) for each in map(read_stat, tasks) if each)
-    children = [process_id(int(child)) for task in tasks for child in read_text(f"{task}/children").split()]
+    live_faults = sum(
+        int(each[proc.MINOR_FAULTS]) for each in (read_stat(f"/proc/{pid}/task/{tid}") for tid in tids) if each
+    )
+    children = proc.children(pid, tids)
     endless = set(assumed.endless)
-    caught = [signal_name(bit + 1) for bit in range(64) if int(stat[CAUGHT]) >> bit & 1]
+    caught = [signal_name(bit + 1) for bit in range(64) if int(stat[proc.CAUGHT]) >> bit & 1]
     script = _script_of(process)
     routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
     if script is not None and not _MAY_SET_TRAP.search(script):
         routine |= {"SIGCHLD", "SIGINT"}
     audit = replace(
         assumed,
-        thread_count=len(tasks),
-        file_count=len(list_numbers(f"/proc/{pid}/fd")),
-        children=tuple(dict.fromkeys((*assumed.children, *children))),
+        thread_count=len(tids),
+        file_count=len(proc.list_numbers(f"/proc/{pid}/fd")),
+        children=tuple(dict.fromkeys((*assumed.children, *map(process_id, children)))),
         endless=tuple(
             each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
         ),
@@ -60,15 +62,15 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
         handlers=tuple(name for name in caught if name not in routine),
         catches_interrupt=_outlives_ctrl_c(stat, children),
         may_have_timer=_may_have_timer(process, caught, script),
-        lost_threads=int(stat[_MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
+        lost_threads=int(stat[proc.MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
     )
     return check_python(process, audit) if process.python_version else audit
 
 
-def _outlives_ctrl_c(stat: list[str], children: list[str]) -> bool:
+def _outlives_ctrl_c(stat: list[str], children: list[int]) -> bool:
     """It ignores Ctrl-C, as os.system() does, and a child does not."""
-    stats = (read_stat(f"/proc/{child.rpartition('/')[2]}") for child in children)
-    ignoring = [bool(int(each[_IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
+    stats = (read_stat(f"/proc/{child}") for child in children)
+    ignoring = [bool(int(each[proc.IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
     return ignoring[0] and not all(ignoring)
 
 

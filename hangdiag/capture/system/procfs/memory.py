@@ -4,6 +4,7 @@ import os
 
 from hangdiag.capture.system.memory import Mapping, Memory, ReadError
 from hangdiag.capture.system.sudo import open_for_reading
+from hangdiag.capture.workers import proc
 
 
 class LiveMemory(Memory):
@@ -34,15 +35,11 @@ class LiveMemory(Memory):
         return data.partition(b"\0")[0].decode(errors="replace")
 
     def file_mappings(self) -> list[Mapping]:
-        with open(f"/proc/{self.pid}/maps", errors="replace") as lines:
-            rows = [line.split(None, 5) for line in lines if "/" in line]
         return [
-            Mapping(int(start, 16), int(end, 16), int(offset, 16), int(inode), path.rstrip().removesuffix(" (deleted)"))
-            for span, _, offset, _, inode, path in rows
-            for start, end in [span.split("-")]
+            Mapping(start, end, offset, int(file_id.split()[1]), path.removesuffix(" (deleted)"))
+            for start, end, _, offset, file_id, path in proc.mappings(self.pid)
+            if "/" in path
         ]
 
     def writable_ranges(self) -> list[range]:
-        with open(f"/proc/{self.pid}/maps", errors="replace") as lines:
-            spans = [words[0].split("-") for words in map(str.split, lines) if words[1].startswith("rw")]
-        return [range(int(start, 16), int(end, 16)) for start, end in spans]
+        return [range(each.start, each.end) for each in proc.mappings(self.pid) if each.permissions.startswith("rw")]

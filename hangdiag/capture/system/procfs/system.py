@@ -15,13 +15,11 @@ from hangdiag.capture.system.procfs import files as open_files
 from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.system.procfs.sockets import SocketTable, has_own_timeout, network_namespace
 from hangdiag.capture.system.procfs.syscalls import Decoder, from_wait_channel
-from hangdiag.capture.system.procfs.text import list_numbers, read_fields, read_stat, read_text
+from hangdiag.capture.system.procfs.text import read_fields, read_stat, read_text
+from hangdiag.capture.workers import proc
 from hangdiag.model import Gap, OpenFile, Process, Thread
 from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_text
 
-# Field numbers in proc(5).
-NAME, STATE, PARENT, FLAGS, USER_TIME, SYSTEM_TIME, START_TIME, STACK_START, CAUGHT = 2, 3, 4, 9, 14, 15, 22, 28, 34
-_FORKED_WITHOUT_EXEC = 0x40
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _THREAD_STATES: dict[str, Literal["running", "sleeping", "disk", "stopped"]] = {
     "R": "running",
@@ -46,7 +44,7 @@ def _innermost_id(folder: str, default: int) -> int:
 
 class ProcfsSystem:
     def __init__(self) -> None:
-        self._lists_children = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+        self._lists_children = proc.lists_children()
         self._has_schedstat = read_text("/proc/self/schedstat").split()[:1] not in ([], ["0"])
         self._ours = open_files.open_keys(os.getpid())
         self._latest: dict[int, dict[int, Counters]] = {}
@@ -54,23 +52,20 @@ class ProcfsSystem:
     def descendants(self, pid: int) -> list[int]:
         by_parent: dict[int, list[int]] = defaultdict(list)
         if not self._lists_children:
-            for other in list_numbers("/proc"):
+            for other in proc.list_numbers("/proc"):
                 if stat := read_stat(f"/proc/{other}"):
-                    by_parent[int(stat[PARENT])].append(other)
+                    by_parent[int(stat[proc.PARENT])].append(other)
         found = [pid]
         for parent in found:
-            found += self._children(parent) if self._lists_children else by_parent.pop(parent, [])
+            found += proc.children(parent) if self._lists_children else by_parent.pop(parent, [])
         self._latest = {each: self._latest[each] for each in found if each in self._latest}
         return list(dict.fromkeys(found[1:]))
 
-    @staticmethod
-    def _children(pid: int) -> list[int]:
-        lists = (read_text(f"/proc/{pid}/task/{tid}/children") for tid in list_numbers(f"/proc/{pid}/task"))
-        return [int(child) for text in lists for child in text.split()]
-
     def counters(self, pid: int) -> dict[int, Counters]:
         earlier = self._latest.get(pid, {})
-        found = {tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in list_numbers(f"/proc/{pid}/task")}
+        found = {
+            tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in proc.list_numbers(f"/proc/{pid}/task")
+        }
         self._latest[pid] = {tid: counters for tid, counters in found.items() if counters}
         return self._latest[pid]
 
@@ -79,7 +74,7 @@ class ProcfsSystem:
         if self._has_schedstat and (numbers := read_text(f"{folder}/schedstat").split()):
             cpu_s, wakeups = int(numbers[0]) / 1e9, int(numbers[2])
         elif stat := read_stat(folder):
-            cpu_s = (int(stat[USER_TIME]) + int(stat[SYSTEM_TIME])) * _TICK_S
+            cpu_s = (int(stat[proc.USER_TIME]) + int(stat[proc.SYSTEM_TIME])) * _TICK_S
             wakeups = int(read_fields(f"{folder}/status").get("voluntary_ctxt_switches", 0))
         else:
             return None
@@ -111,7 +106,7 @@ class ProcfsSystem:
 
     def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
         found = []
-        for pid in list_numbers("/proc") if keys else ():
+        for pid in proc.list_numbers("/proc") if keys else ():
             with suppress(OSError):
                 if pid not in known and not open_files.open_keys(pid).isdisjoint(keys):
                     found.append(pid)
@@ -120,20 +115,20 @@ class ProcfsSystem:
     def _read_process(self, pid: int, gaps: list[Gap]) -> Process | None:
         if not (stat := read_stat(f"/proc/{pid}")):
             return None
-        caught = int(stat[CAUGHT])
+        caught = int(stat[proc.CAUGHT])
         process = Process(
             id=process_id(pid),
             pid=pid,
             host=HOST,
-            parent=process_id(int(stat[PARENT])),
-            name=mask_text(stat[NAME]),
-            state=_PROCESS_STATES.get(stat[STATE], "alive"),
-            started=int(stat[START_TIME]) * _TICK_S,
-            forked_without_exec=bool(int(stat[FLAGS]) & _FORKED_WITHOUT_EXEC),
+            parent=process_id(int(stat[proc.PARENT])),
+            name=mask_text(stat[proc.NAME]),
+            state=_PROCESS_STATES.get(stat[proc.STATE], "alive"),
+            started=int(stat[proc.START_TIME]) * _TICK_S,
+            forked_without_exec=bool(int(stat[proc.FLAGS]) & proc.FORKED_WITHOUT_EXEC),
             caught_signals=tuple(each.name for each in signal.Signals if caught >> (each - 1) & 1),
         )
-        tids = list_numbers(f"/proc/{pid}/task")
-        if stat[STATE] in "ZX" and len(tids) <= 1:
+        tids = proc.list_numbers(f"/proc/{pid}/task")
+        if stat[proc.STATE] in "ZX" and len(tids) <= 1:
             return replace(process, state="zombie", files=())
         threads = self._read_threads(pid, tids)
         files = None
@@ -199,9 +194,9 @@ def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> 
 def _read_thread(pid: int, tid: int, decoder: Decoder | None) -> Thread | None:
     folder = f"/proc/{pid}/task/{tid}"
     stat = read_stat(folder)
-    if not stat or stat[STATE] in "ZX":
+    if not stat or stat[proc.STATE] in "ZX":
         return None
-    state = _THREAD_STATES.get(stat[STATE], "sleeping")
+    state = _THREAD_STATES.get(stat[proc.STATE], "sleeping")
 
     def channel() -> str:
         return read_text(f"{folder}/wchan").strip("0")
@@ -214,7 +209,7 @@ def _read_thread(pid: int, tid: int, decoder: Decoder | None) -> Thread | None:
     if state == "disk" or (state == "sleeping" and not (decoder and syscall and syscall.name != "open")):
         lines = read_text(f"{folder}/stack").splitlines()  # Only root may read this one.
         kernel = tuple(line.split()[-1].partition("+")[0] for line in lines) or tuple(filter(None, [channel()]))
-    name = mask_text(stat[NAME])
+    name = mask_text(stat[proc.NAME])
     return Thread(
         id=thread_id(pid, tid), tid=tid, name=name, is_main=tid == pid, state=state, syscall=syscall, kernel=kernel
     )
