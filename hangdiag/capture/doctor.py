@@ -21,9 +21,8 @@ from hangdiag.capture.native.sample import Sample
 from hangdiag.capture.probe import add_probe
 from hangdiag.capture.python.interpreters import Interpreters
 from hangdiag.capture.python.pyspy import add_python_stacks
+from hangdiag.capture.system.choice import local_system
 from hangdiag.capture.system.permissions import denied_gap, ptrace_scope
-from hangdiag.capture.system.portable import PortableSystem
-from hangdiag.capture.system.procfs.system import ProcfsSystem
 from hangdiag.capture.system.sudo import allow_sudo
 from hangdiag.capture.system.tools import uses_procfs
 from hangdiag.model import Gap, Process, Snapshot
@@ -64,9 +63,9 @@ def check_collectors(*, sudo: bool) -> list[Check]:
         allow_sudo()
     sources: list[tuple[str, str, Callable[[_Trial], Gap | None]]] = [
         *(
-            [("/proc", "system calls, open files", _system), ("memory", "Python stacks, locks, tasks", _memory)]
+            [("/proc", "system calls, open files", _procfs), ("memory", "Python stacks, locks, tasks", _memory)]
             if uses_procfs()
-            else [("lsof", "open files", _system)]
+            else [("lsof", "open files", _lsof)]
         ),
         ("py-spy", "Python stacks", _py_spy),
     ]
@@ -119,7 +118,7 @@ def _hung_program(*, detached: bool) -> Iterator[int]:
 
 def _trial(pid: int, terms: Terms) -> _Trial:
     """Once both of its threads have gone to sleep."""
-    system = ProcfsSystem() if uses_procfs() else PortableSystem()
+    system = local_system()
     before, deadline = None, time.monotonic() + _WAIT_S
     while time.monotonic() < deadline:
         (process,), _ = system.read_processes([pid])
@@ -135,10 +134,12 @@ def _verdict(source: str, found: object, gaps: list[Gap]) -> Gap | None:
     return None if found else next(iter(gaps), Gap(source=source, reason="failed", detail="it found nothing"))
 
 
-def _system(trial: _Trial) -> Gap | None:
-    if not uses_procfs():
-        (process,), gaps = PortableSystem().read_processes([trial.pid])
-        return _verdict("lsof", process.files, gaps)
+def _lsof(trial: _Trial) -> Gap | None:
+    (process,), gaps = local_system().read_processes([trial.pid])
+    return _verdict("lsof", process.files, gaps)
+
+
+def _procfs(trial: _Trial) -> Gap | None:
     reads_stdin = any(thread.syscall and thread.syscall.fds == (0,) for thread in trial.process.threads)
     return _verdict("procfs", reads_stdin, [denied_gap("procfs", trial.pid)])
 

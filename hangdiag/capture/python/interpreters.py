@@ -6,8 +6,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from msgspec.structs import replace
-
 from hangdiag.capture.python.cpython.digest import Digest
 from hangdiag.capture.python.cpython.reader import Cache, Reader, Target
 from hangdiag.capture.python.cpython.runtime import Runtime, UnknownLayout, find_runtime
@@ -20,19 +18,12 @@ from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Gap, Process, ThreadId
 
 PY_SPY_DEADLINE_S = 5.0
-# Libraries that keep threads, or that wait by spinning.
-_TELLING_LIBRARY = re.compile(r"/(libgomp|libomp|libiomp|libtbb|libcuda|libnccl|libamdhip|libmpi|libtorch)[^/]*$")
 
 
 def with_py_spy_stacks(process: Process, sudo: bool) -> tuple[Process, list[Gap]]:
     from hangdiag.capture.python.pyspy import add_python_stacks
 
     return add_python_stacks(process, deadline_s=PY_SPY_DEADLINE_S, sudo=sudo)
-
-
-def loaded_libraries(pid: int) -> tuple[str, ...]:
-    paths = {line.rpartition(" ")[2] for line in read_text(f"/proc/{pid}/maps").splitlines() if "/lib" in line}
-    return tuple(sorted({match[1] for path in paths if (match := _TELLING_LIBRARY.search(path))}))
 
 
 class Interpreters:
@@ -105,9 +96,3 @@ class Interpreters:
 def _command_text(pid: int) -> str | None:
     words = read_text(f"/proc/{pid}/cmdline").split("\0")
     return next((text for flag, text in pairwise(words[1:]) if re.fullmatch(r"-\w*c", flag)), None)
-
-
-def with_libraries(process: Process) -> Process:
-    """Only where they can matter, as the map of a large process takes milliseconds to read."""
-    telling = process.forked_without_exec or any(thread.state == "running" for thread in process.threads)
-    return replace(process, libraries=loaded_libraries(process.pid)) if process.pid and telling else process

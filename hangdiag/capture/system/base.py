@@ -1,10 +1,10 @@
 """What capture asks of an operating system. None of it pauses a process."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from hangdiag.model import Gap, Process, ProcessId, ThreadId
+from hangdiag.model import Audit, Gap, Process, ProcessId, Thread, ThreadId
 
 HOST = os.uname().nodename
 
@@ -17,6 +17,10 @@ def thread_id(pid: int, tid: int | str) -> ThreadId:
     return f"{HOST}/{pid}/{tid}"
 
 
+def waited_fds(thread: Thread) -> tuple[int, ...]:
+    return (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ()
+
+
 class Counters(NamedTuple):
     """One thread's running totals. They do not change at all while it is blocked."""
 
@@ -26,14 +30,27 @@ class Counters(NamedTuple):
 
 
 class System(Protocol):
+    shows_memory: bool  # Whether hangdiag can read a process's memory itself.
+
     def descendants(self, pid: int) -> list[int]:
         """Everything below a process, parents first."""
 
     def counters(self, pid: int) -> dict[int, Counters]:
         """By tid; empty once the process is gone."""
 
+    def thread_counters(self, pid: int, tid: int) -> Counters | None: ...
+
     def read_processes(self, pids: Sequence[int]) -> tuple[list[Process], list[Gap]]:
         """Threads, system calls and open files, but no stacks. Processes that are gone are left out."""
+
+    def with_sockets(self, processes: Sequence[Process]) -> list[Process]:
+        """Add the addresses and peers of sockets that `read_processes` left out."""
+
+    def with_libraries(self, process: Process) -> Process:
+        """Add the loaded libraries that keep threads, or that wait by spinning."""
+
+    def checked_audit(self, process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
+        """The process's assumed audit, less all that cannot be confirmed. None if it cannot be checked at all."""
 
     def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
         """Other processes, not among the known ones, that have open a file with one of these keys."""

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import System, process_id
+from hangdiag.capture.system.base import System, process_id, waited_fds
 from hangdiag.capture.system.procfs.inodes import inode_at
-from hangdiag.capture.system.procfs.system import waited_fds
 from hangdiag.capture.workers import proc
 from hangdiag.model import OpenFile, Process, Thread
 

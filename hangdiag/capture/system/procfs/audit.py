@@ -8,10 +8,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import process_id
+from hangdiag.capture.system.base import process_id, waited_fds
 from hangdiag.capture.system.procfs.sockets import has_own_timeout
 from hangdiag.capture.system.procfs.syscalls import has_second_descriptor
-from hangdiag.capture.system.procfs.system import waited_fds
 from hangdiag.capture.system.procfs.text import read_stat, read_text
 from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Process, Thread
@@ -32,7 +31,7 @@ def signal_name(number: int) -> str:
 
 
 def checked_audit(process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
-    """The process's assumed audit, less all that cannot be confirmed. None if the process has gone."""
+    """None if the process has gone."""
     pid, assumed = process.pid or 0, process.audit
     if assumed is None or process.state == "zombie":
         return assumed

@@ -1,23 +1,25 @@
-"""Linux's answers to capture.system.System."""
+"""Linux's answers to capture.system.base.System."""
 
 import os
+import re
 import signal
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal
 
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
+from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id, waited_fds
 from hangdiag.capture.system.permissions import denied_gap
+from hangdiag.capture.system.procfs import audit
 from hangdiag.capture.system.procfs import files as open_files
 from hangdiag.capture.system.procfs.memory import LiveMemory
 from hangdiag.capture.system.procfs.sockets import SocketTable, has_own_timeout, network_namespace
 from hangdiag.capture.system.procfs.syscalls import Decoder, from_wait_channel
 from hangdiag.capture.system.procfs.text import read_fields, read_stat, read_text
 from hangdiag.capture.workers import proc
-from hangdiag.model import Gap, OpenFile, Process, Thread
+from hangdiag.model import Audit, Gap, OpenFile, Process, Thread
 from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_text
 
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
@@ -28,6 +30,7 @@ _THREAD_STATES: dict[str, Literal["running", "sleeping", "disk", "stopped"]] = {
     "t": "stopped",
 }
 _PROCESS_STATES: dict[str, Literal["stopped", "traced"]] = {"T": "stopped", "t": "traced"}
+_THREADED_LIBRARY = re.compile(r"/(libgomp|libomp|libiomp|libtbb|libcuda|libnccl|libamdhip|libmpi|libtorch)[^/]*$")
 
 
 def own_ids(pid: int, tids: Collection[int]) -> dict[int, int]:
@@ -43,6 +46,8 @@ def _innermost_id(folder: str, default: int) -> int:
 
 
 class ProcfsSystem:
+    shows_memory = True
+
     def __init__(self) -> None:
         self._lists_children = proc.lists_children()
         self._has_schedstat = read_text("/proc/self/schedstat").split()[:1] not in ([], ["0"])
@@ -103,6 +108,18 @@ class ProcfsSystem:
                 process = replace(process, files=files, threads=threads)
             described.append(process)
         return described
+
+    def with_libraries(self, process: Process) -> Process:
+        """Only where they can matter, as the map of a large process takes milliseconds to read."""
+        if not (process.forked_without_exec or any(thread.state == "running" for thread in process.threads)):
+            return process
+        lines = read_text(f"/proc/{process.pid}/maps").splitlines()
+        paths = {line.rpartition(" ")[2] for line in lines if "/lib" in line}
+        names = {match[1] for path in paths if (match := _THREADED_LIBRARY.search(path))}
+        return replace(process, libraries=tuple(sorted(names)))
+
+    def checked_audit(self, process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
+        return audit.checked_audit(process, check_python)
 
     def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
         found = []
@@ -177,10 +194,6 @@ class ProcfsSystem:
             open_files.with_fill_level(pid, file) if file.kind == "pipe" and is_blocked(file) else file
             for file in files
         )
-
-
-def waited_fds(thread: Thread) -> tuple[int, ...]:
-    return (*thread.syscall.fds, *thread.syscall.write_fds) if thread.syscall else ()
 
 
 def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> Thread:

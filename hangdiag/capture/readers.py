@@ -1,0 +1,105 @@
+"""Read processes in full: what the system shows, then their Python stacks."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from hangdiag.capture.python.cpython.digest import Digest
+from hangdiag.capture.python.interpreters import Interpreters, with_py_spy_stacks
+from hangdiag.capture.system.base import HOST, Counters, System, process_id, thread_id
+from hangdiag.model import Gap, Process, Thread, ThreadId
+
+_DEADLINE_S = 10.0
+
+
+@dataclass(slots=True)
+class Reading:
+    process: Process
+    gaps: list[Gap] = field(default_factory=list)
+    counters: dict[int, Counters] = field(default_factory=dict)
+    digests: dict[ThreadId, Digest] = field(default_factory=dict)
+
+
+class MemoryReader:
+    """Takes the stacks from memory, one process at a time."""
+
+    def __init__(self, system: System, interpreters: Interpreters) -> None:
+        self._system, self._interpreters = system, interpreters
+        self._overdue: dict[int, threading.Thread] = {}
+
+    def read(self, moving: Mapping[int, Collection[int]]) -> dict[int, Reading]:
+        """`moving` has, for each pid to read, the threads that may have run since the last look."""
+        return {pid: reading for pid, tids in moving.items() if (reading := self._read_in_time(pid, tids))}
+
+    def read_outsider(self, pid: int) -> Process | None:
+        reading = self._read_in_time(pid, ())
+        return reading.process if reading else None
+
+    def digest(self, pid: int, tid: int) -> Digest | None:
+        return self._interpreters.digest(pid, tid)
+
+    def _read_in_time(self, pid: int, moving: Collection[int]) -> Reading | None:
+        """Reading a process blocks for as long as one of its threads is stuck in the kernel holding its memory map."""
+        result: list[Reading | None] = []
+        if not (pid in self._overdue and self._overdue[pid].is_alive()):
+            self._overdue[pid] = run_with_deadline(lambda: result.append(self._read_process(pid, moving)))
+        if result:
+            del self._overdue[pid]
+            return result[0]
+        parent, state = None, None
+        with suppress(psutil.Error):  # These come from `stat`, which never blocks.
+            seen = psutil.Process(pid)
+            parent, state = process_id(seen.ppid()), seen.status()
+        main = Thread(id=thread_id(pid, pid), tid=pid, is_main=True, state="disk" if state == "disk-sleep" else None)
+        process = Process(id=process_id(pid), pid=pid, host=HOST, parent=parent, threads=(main,))
+        detail = f"the kernel did not answer for this process in {_DEADLINE_S:.0f} s"
+        return Reading(process, [Gap(source="procfs", reason="timed-out", detail=detail, process=process.id)])
+
+    def _read_process(self, pid: int, moving: Collection[int]) -> Reading | None:
+        try:
+            processes, gaps = self._system.read_processes([pid])
+            if not processes:
+                return None
+            process, more, digests = self._interpreters.read(processes[0], moving)
+            return Reading(process, gaps or more, digests=digests)
+        except Exception as error:  # One odd process must not cost the others.
+            process = Process(id=process_id(pid), pid=pid, host=HOST)
+            detail = f"{type(error).__name__}: {error}"
+            return Reading(process, [Gap(source="memory", reason="failed", detail=detail, process=process.id)])
+
+
+class PySpyReader:
+    """Takes the stacks from py-spy. It asks the system about all processes at once, which runs lsof only once."""
+
+    def __init__(self, system: System, *, sudo: bool) -> None:
+        self._system, self._sudo = system, sudo
+
+    def read(self, moving: Mapping[int, Collection[int]]) -> dict[int, Reading]:
+        readings = {}
+        processes, gaps = self._system.read_processes(list(moving))
+        for process in processes:
+            process, more = with_py_spy_stacks(process, self._sudo)
+            readings[process.pid or 0] = Reading(process, gaps + more)
+            gaps = []
+        return readings
+
+    def read_outsider(self, pid: int) -> Process | None:
+        return None
+
+    def digest(self, pid: int, tid: int) -> Digest | None:
+        return None
+
+
+def reader_for(system: System, interpreters: Interpreters, *, sudo: bool) -> MemoryReader | PySpyReader:
+    return MemoryReader(system, interpreters) if system.shows_memory else PySpyReader(system, sudo=sudo)
+
+
+def run_with_deadline(work: Callable[[], None]) -> threading.Thread:
+    """The thread is still alive if the work did not finish in time."""
+    thread = threading.Thread(target=work, name="reader", daemon=True)
+    thread.start()
+    thread.join(_DEADLINE_S)
+    return thread
