@@ -39,16 +39,8 @@ class Ranks:
     def assign(self, processes: list[Process]) -> list[Process]:
         self._known = {(each.id, each.started): mark for each in processes if (mark := self._mark(each))}
         marks = {id: mark for (id, _), mark in self._known.items()}
-        parents = {each.id: each.parent for each in processes}
-        displaced = {each.id for each in processes if each.orphan and each.forked_without_exec}
-        for id, mark in marks.items():
-            for ancestor in _ancestors(id, parents):
-                above = marks.get(ancestor)
-                if above and above.strength < mark.strength:
-                    displaced.add(ancestor)
-                elif above and (above == mark or above.strength > mark.strength):
-                    displaced.add(id)
-        ranks = {id: mark for id, mark in marks.items() if id not in displaced}
+        not_ranks = _not_ranks(processes, marks)
+        ranks = {id: mark for id, mark in marks.items() if id not in not_ranks}
         return [_with_mark(each, ranks.get(each.id)) if each.id in marks else each for each in processes]
 
     def _mark(self, process: Process) -> Mark | None:
@@ -56,6 +48,20 @@ class Ranks:
             return Mark(process.rank, process.world_size, 1)
         earlier = self._known.get((process.id, process.started))
         return earlier or (launcher_mark(process.environment) if process.python_version else None)
+
+
+def _not_ranks(processes: list[Process], marks: Mapping[ProcessId, Mark]) -> set[ProcessId]:
+    """Launchers, children of ranks, and forks that a rank left behind."""
+    parents = {each.id: each.parent for each in processes}
+    found = {each.id for each in processes if each.orphan and each.forked_without_exec}
+    for id, mark in marks.items():
+        for ancestor in _ancestors(id, parents):
+            above = marks.get(ancestor)
+            if above and above.strength < mark.strength:
+                found.add(ancestor)
+            elif above and (above == mark or above.strength > mark.strength):
+                found.add(id)
+    return found
 
 
 def _ancestors(id: ProcessId, parents: Mapping[ProcessId, ProcessId | None]) -> Iterator[ProcessId]:

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -39,18 +39,7 @@ def add_native_stacks(
     """Never raises: what cannot be had becomes a Gap. `ending` says that the tree is about to be ended anyway."""
     deadline = time.monotonic() + budget_s
     wanted = {p.pid: p for p in snapshot.processes if p.id in process_ids and p.pid and p.state != "zombie"}
-    found: dict[int, Stacks] = {}
-    gone = Failure("exited", "the process exited")
-    gaps = {pid: [] if is_still_there(wanted[pid]) else [gap_for("native", pid, gone)] for pid in wanted}
-    order = _order(collector, ending)
-    for kind in order:
-        pids = [pid for pid in wanted if pid not in found and not any(map(_is_final, gaps[pid]))]
-        reserve = 0 if kind is order[-1] else _RESERVE * (deadline - time.monotonic())
-        for pid, outcome in collect(kind, pids, Terms(ending, sudo), deadline - reserve).items():
-            if isinstance(outcome, Gap):
-                gaps[pid].append(outcome)
-            else:
-                found[pid] = outcome
+    found, gaps = _collect_with_fallback(wanted, _order(collector, ending), Terms(ending, sudo), deadline)
     return replace(
         snapshot,
         processes=tuple(_merged(p, p.pid, found[p.pid]) if p.pid in found else p for p in snapshot.processes),
@@ -60,6 +49,24 @@ def add_native_stacks(
             *(_withheld(pid, stacks.tids) for pid, stacks in found.items() if isinstance(stacks, Incomplete)),
         ),
     )
+
+
+def _collect_with_fallback(
+    wanted: Mapping[int, Process], order: Sequence[type[Collector]], terms: Terms, deadline: float
+) -> tuple[dict[int, Stacks], dict[int, list[Gap]]]:
+    """Each collector is asked for the processes that those before it did not give."""
+    found: dict[int, Stacks] = {}
+    gone = Failure("exited", "the process exited")
+    gaps = {pid: [] if is_still_there(wanted[pid]) else [gap_for("native", pid, gone)] for pid in wanted}
+    for kind in order:
+        pids = [pid for pid in wanted if pid not in found and not any(map(_is_final, gaps[pid]))]
+        reserve = 0 if kind is order[-1] else _RESERVE * (deadline - time.monotonic())
+        for pid, outcome in collect(kind, pids, terms, deadline - reserve).items():
+            if isinstance(outcome, Gap):
+                gaps[pid].append(outcome)
+            else:
+                found[pid] = outcome
+    return found, gaps
 
 
 def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: float) -> dict[int, Stacks | Gap]:
@@ -82,11 +89,11 @@ def collect(kind: type[Collector], pids: Sequence[int], terms: Terms, deadline: 
 
     count = min(math.ceil(len(pids) / kind.processes_per_worker), os.cpu_count() or 1, _MOST_WORKERS)
     # Daemons, because reading a process's memory blocks while one of its threads is stuck holding its memory map.
-    lanes = [threading.Thread(target=work, name=kind.name, daemon=True) for _ in range(count)]
-    for lane in lanes:
-        lane.start()
-    for lane in lanes:
-        lane.join(deadline + _CLEAN_UP_S - time.monotonic())
+    threads = [threading.Thread(target=work, name=kind.name, daemon=True) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline + _CLEAN_UP_S - time.monotonic())
     late = Failure("timed-out", "the kernel did not answer for this process")
     return {pid: outcomes[pid] if pid in outcomes else gap_for(kind.name, pid, late) for pid in pids}
 
@@ -98,7 +105,7 @@ def _order(choice: str, ending: bool) -> list[type[Collector]]:
 
         return [Lldb, Sample]
     if choice == "auto" and uses_procfs():
-        # A debugger stops every thread and mends nothing, so a job that goes on meets one only if the user chose it.
+        # A debugger stops every thread and can cut calls short, so it is used on a job that goes on only if chosen.
         return [Elfutils, Pystack, Lldb] if ending else [Elfutils]
     return [Pystack if choice == "pystack" else Lldb, Elfutils]
 

@@ -1,4 +1,4 @@
-"""Borrow a blocked thread to call functions in its process, as a debugger does. Linux on x86-64.
+"""Inject function calls into a blocked thread of a process, as a debugger does. Linux on x86-64.
 
 If hangdiag is killed during a call, the process crashes. So this is only for a tree that is about to be ended, or for
 a probe that the user asked for.

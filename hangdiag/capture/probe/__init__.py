@@ -49,14 +49,18 @@ def _questions(process: Process, in_collective: bool) -> list[str]:
     if not frames or process.finalizing or process.state != "alive" or not process.in_tree:
         return []
     runs_loop = any(frame.module in ("asyncio.base_events", "asyncio.runners") for frame in frames)
-    has_gloo = any("gloo" in (thread.name or "") for thread in process.threads)
-    # Without the system's view of the threads, their names do not show a process group.
-    has_group = has_gloo or (_waits_in_torch_distributed(process) and not any(t.syscall for t in process.threads))
     wanted = {
         "tasks": runs_loop and not any(thread.task for thread in process.threads),
-        "flight_recorder": in_collective and has_group and process.collectives is None,
+        "flight_recorder": in_collective and _has_process_group(process) and process.collectives is None,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+def _has_process_group(process: Process) -> bool:
+    if any("gloo" in (thread.name or "") for thread in process.threads):
+        return True
+    # Without the system's view of the threads, their names do not show a process group.
+    return _waits_in_torch_distributed(process) and not any(thread.syscall for thread in process.threads)
 
 
 def _waits_in_torch_distributed(process: Process) -> bool:

@@ -21,7 +21,7 @@ _FUNCTIONS = ("PyGILState_Ensure", "PyRun_SimpleStringFlags", "PyGILState_Releas
 
 
 class Injector:
-    """Borrows one thread where it can, which takes milliseconds. LLDB takes seconds and pauses them all."""
+    """Injects calls into one thread where it can, which takes milliseconds. LLDB takes seconds and pauses them all."""
 
     def __init__(self, *, ending: bool, sudo: bool) -> None:
         self._ending, self._sudo = ending, sudo

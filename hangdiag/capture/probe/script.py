@@ -11,7 +11,7 @@ _MOST_TASKS = 5000
 
 
 def start(wanted: "list[str]", path: str) -> None:
-    """Hand the borrowed thread back at once."""
+    """Return at once, so that the thread that runs the injected call can go on."""
     try:
         _thread.start_new_thread(answer, (wanted, path))
     except RuntimeError:  # No new threads at exit.

@@ -56,25 +56,12 @@ def _open_file(pid: int, fields: Mapping[str, str]) -> OpenFile:
     fd, kind, name = int(fields["f"]), fields.get("t", ""), fields.get("n", "")
     name = name if kind == "PIPE" or kind.startswith("IPv") else mask_text(name)  # Those are addresses, and make keys.
     mode = _MODES.get(fields.get("a", ""), "rw")
-    near, _, far = name.partition("->")
     if kind == "PIPE":  # macOS gives each end an address of its own, and names the other's.
-        key = f"{HOST}/pipe/{min(filter(None, (fields.get('d'), far)), default=f'{pid}/{fd}')}"
+        ends = filter(None, (fields.get("d"), name.partition("->")[2]))
+        key = f"{HOST}/pipe/{min(ends, default=f'{pid}/{fd}')}"
         return OpenFile(fd=fd, kind="pipe", key=key, label="pipe", mode=_pipe_end(pid, fd) if mode == "rw" else mode)
-    if kind in ("IPv4", "IPv6"):
-        queued = fields.get("TQR", "")
-        return OpenFile(
-            fd=fd,
-            kind="socket",
-            key=f"{HOST}/socket/{name}",
-            label=near,
-            peer=far or None,
-            peer_key=f"{HOST}/socket/{far}->{near}" if far else None,
-            state=_STATES.get(fields.get("TST", "")),
-            queued=int(queued) if queued.isdecimal() else None,
-        )
-    if kind == "unix":
-        key, peer_key = f"{HOST}/socket/{fields.get('i') or fields.get('d')}", f"{HOST}/socket/{far}" if far else None
-        return OpenFile(fd=fd, kind="socket", key=key, label=near.partition("type=")[0].strip(), peer_key=peer_key)
+    if kind in ("IPv4", "IPv6", "unix"):
+        return _socket(fd, name, fields)
     has_own_inode = "i" in fields and kind != "a_inode"  # Linux has one for every eventfd, epoll and the like.
     key = f"{HOST}/{fields.get('D')}/{fields['i']}" if has_own_inode else f"{HOST}/{pid}/fd/{fd}"
     if kind == "FIFO":
@@ -83,6 +70,24 @@ def _open_file(pid: int, fields: Mapping[str, str]) -> OpenFile:
         return OpenFile(fd=fd, kind="tty", key=key, label=name, mode=mode)
     lock = _LOCKS.get(fields.get("l", "").upper())
     return OpenFile(fd=fd, kind="file" if kind == "REG" else "other", key=key, label=name, mode=mode, lock=lock)
+
+
+def _socket(fd: int, name: str, fields: Mapping[str, str]) -> OpenFile:
+    near, _, far = name.partition("->")
+    if fields["t"] == "unix":
+        key, peer_key = f"{HOST}/socket/{fields.get('i') or fields.get('d')}", f"{HOST}/socket/{far}" if far else None
+        return OpenFile(fd=fd, kind="socket", key=key, label=near.partition("type=")[0].strip(), peer_key=peer_key)
+    queued = fields.get("TQR", "")
+    return OpenFile(
+        fd=fd,
+        kind="socket",
+        key=f"{HOST}/socket/{name}",
+        label=near,
+        peer=far or None,
+        peer_key=f"{HOST}/socket/{far}->{near}" if far else None,
+        state=_STATES.get(fields.get("TST", "")),
+        queued=int(queued) if queued.isdecimal() else None,
+    )
 
 
 def _pipe_end(pid: int, fd: int) -> _Mode:

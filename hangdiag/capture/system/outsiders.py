@@ -26,9 +26,7 @@ def with_outsiders(
     tree: list[Process], system: System, read_fully: Callable[[int], Process | None], ours: Collection[int]
 ) -> list[Process]:
     pids = [process.pid for process in tree if process.pid]
-    awaited: dict[str, set[_Awaited]] = {}
-    for each in (each for process in tree for each in (*_awaited_files(process), *_lock_files(process))):
-        awaited.setdefault(each.key, set()).add(each)
+    awaited = _awaited_by_key(tree)
     found = system.read_processes(system.holders(awaited, {*pids, *ours}))[0]
     launchers = _launchers(pids[0]) if found else set()
     inherited = {file.key for each in found if each.pid in launchers for file in each.files or ()} & awaited.keys()
@@ -41,6 +39,14 @@ def with_outsiders(
         else:
             outsiders.append(_only_named(outsider, shared))
     return [_marked(process, inherited) for process in tree] + outsiders
+
+
+def _awaited_by_key(tree: list[Process]) -> dict[str, set[_Awaited]]:
+    awaited: dict[str, set[_Awaited]] = {}
+    for process in tree:
+        for each in (*_awaited_files(process), *_lock_files(process)):
+            awaited.setdefault(each.key, set()).add(each)
+    return awaited
 
 
 def _launchers(root: int) -> set[int]:

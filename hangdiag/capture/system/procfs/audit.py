@@ -38,17 +38,11 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
     if not (stat := read_stat(f"/proc/{pid}")):
         return None
     tids = proc.list_numbers(f"/proc/{pid}/task")
-    # The process's total keeps the page faults of its ended threads, however briefly they lived.
-    live_faults = sum(
-        int(each[proc.MINOR_FAULTS]) for each in (read_stat(f"/proc/{pid}/task/{tid}") for tid in tids) if each
-    )
+    thread_stats = [read_stat(f"/proc/{pid}/task/{tid}") for tid in tids]
     children = proc.children(pid, tids)
     endless = set(assumed.endless)
     caught = [signal_name(bit + 1) for bit in range(64) if int(stat[proc.CAUGHT]) >> bit & 1]
     script = _script_of(process)
-    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
-    if script is not None and not _MAY_SET_TRAP.search(script):
-        routine |= {"SIGCHLD", "SIGINT"}
     audit = replace(
         assumed,
         thread_count=len(tids),
@@ -58,12 +52,25 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
             each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
         ),
         inert=(),
-        handlers=tuple(name for name in caught if name not in routine),
+        handlers=_own_handlers(process, caught, script),
         catches_interrupt=_outlives_ctrl_c(stat, children),
         may_have_timer=_may_have_timer(process, caught, script),
-        lost_threads=int(stat[proc.MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
+        lost_threads=_has_ended_threads(stat, thread_stats) or bool(process.forked_without_exec),
     )
     return check_python(process, audit) if process.python_version else audit
+
+
+def _own_handlers(process: Process, caught: list[str], script: str | None) -> tuple[str, ...]:
+    """The caught signals, less those that every such program catches."""
+    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
+    if script is not None and not _MAY_SET_TRAP.search(script):
+        routine |= {"SIGCHLD", "SIGINT"}
+    return tuple(name for name in caught if name not in routine)
+
+
+def _has_ended_threads(process_stat: list[str], thread_stats: list[list[str]]) -> bool:
+    """The process's total keeps the page faults of its ended threads, however briefly they lived."""
+    return int(process_stat[proc.MINOR_FAULTS]) > sum(int(each[proc.MINOR_FAULTS]) for each in thread_stats if each)
 
 
 def _outlives_ctrl_c(stat: list[str], children: list[int]) -> bool:
@@ -75,7 +82,7 @@ def _outlives_ctrl_c(stat: list[str], children: list[int]) -> bool:
 
 def _script_of(process: Process) -> str | None:
     """A shell's `-c` text, or the script that it keeps open on a high descriptor. None if it has neither."""
-    if process.name not in _SHELLS and not any(word in _SHELLS for word in map(os.path.basename, process.argv[:1])):
+    if _SHELLS.isdisjoint((process.name, *map(os.path.basename, process.argv[:1]))):
         return None
     words = read_text(f"/proc/{process.pid}/cmdline").split("\0")
     texts = words if any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words) else []

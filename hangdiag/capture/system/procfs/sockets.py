@@ -73,8 +73,8 @@ def has_own_timeout(pid: int, fd: int, *, sending: bool) -> bool | None:
         return None
     copy = system_call(_PIDFD_GETFD, handle, fd, 0)
     os.close(handle)
-    with suppress(OSError, ValueError), socket.socket(fileno=copy) as borrowed:
-        return any(borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO if sending else socket.SO_RCVTIMEO, 16))
+    with suppress(OSError, ValueError), socket.socket(fileno=copy) as duplicate:
+        return any(duplicate.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO if sending else socket.SO_RCVTIMEO, 16))
     return None
 
 

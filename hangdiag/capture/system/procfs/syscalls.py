@@ -95,7 +95,7 @@ class Decoder:
             return Syscall(name=name, timed=True)
 
     def _decode(self, name: str, arguments: Sequence[int]) -> Syscall:
-        first, second, third, fourth = (_signed32(argument) for argument in arguments[:4])
+        first, second, third = map(_signed32, arguments[:3])
         match name:
             case "read" | "recv" | "accept" | "flock":
                 return Syscall(name=name, fds=(first,))
@@ -103,6 +103,19 @@ class Decoder:
                 return Syscall(name=name, write_fds=(first,))
             case "fcntl" if second in _LOCK_COMMANDS:
                 return Syscall(name="flock", fds=(first,))
+            case "futex":
+                return self._futex(arguments[0], second, third, arguments[3])
+            case "wait4":
+                return Syscall(name="wait", pid=self._pids(first) if first > 0 else None)
+            case "waitid":
+                return Syscall(name="wait", pid=self._pids(second) if first == os.P_PID else None)
+            case "open" | "openat":
+                return Syscall(name="open", path=mask_text(self._memory.c_string(arguments[name == "openat"], 1024)))
+        return self._decode_poll_or_sleep(name, arguments) or Syscall(name=name)
+
+    def _decode_poll_or_sleep(self, name: str, arguments: Sequence[int]) -> Syscall | None:
+        first, second, third, fourth = map(_signed32, arguments[:4])
+        match name:
             case "poll":
                 return _with_milliseconds(self._poll(arguments[0], second), third)
             case "ppoll":
@@ -119,20 +132,12 @@ class Decoder:
                 return _with_milliseconds(self._epoll(first), fourth)
             case "epoll2":
                 return self._with_timeout(self._epoll(first), arguments[3])
-            case "futex":
-                return self._futex(arguments[0], second, third, arguments[3])
-            case "wait4":
-                return Syscall(name="wait", pid=self._pids(first) if first > 0 else None)
-            case "waitid":
-                return Syscall(name="wait", pid=self._pids(second) if first == os.P_PID else None)
             case "nanosleep":
                 return self._with_timeout(Syscall(name="sleep"), arguments[0])
             case "clock_nanosleep":
                 clock = (time.monotonic if first else time.time) if second & 1 else None
                 return self._with_timeout(Syscall(name="sleep"), arguments[2], clock)
-            case "open" | "openat":
-                return Syscall(name="open", path=mask_text(self._memory.c_string(arguments[name == "openat"], 1024)))
-        return Syscall(name=name)
+        return None
 
     def _with_timeout(
         self, call: Syscall, address: int, clock: Callable[[], float] | None = None, unit: float = 1e-9
