@@ -106,7 +106,7 @@ def exit_hang(folder):
 
 
 def pystack(folder):
-    report = diagnose(folder, DEADLOCK, IN_A_CHILD, ["--native", "pystack"])
+    report = diagnose(folder, DEADLOCK, IN_A_CHILD, ["--native", "pystack", "--native-all"])
     job, gaps = report["snapshot"]["processes"][-1], report["snapshot"].get("gaps", ())
     expect(all(thread.get("native") for thread in job["threads"]), "native stacks from elfutils")
     told = [gap for gap in gaps if gap["source"] == "pystack" and "ptrace_scope=1" in gap["detail"]]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from hangdiag.capture.process_reader import ProcessReader, Reading, run_with_deadline
 from hangdiag.capture.python.cpython.digest import Digest
 from hangdiag.capture.python.interpreters import Interpreters
 from hangdiag.capture.ranks import Ranks
-from hangdiag.capture.readers import Reading, reader_for, run_with_deadline
 from hangdiag.capture.system import sudo as privileged
 from hangdiag.capture.system.base import Counters, process_id, thread_id
 from hangdiag.capture.system.choice import local_system
@@ -39,7 +39,7 @@ class Observer:
         self._interpreters = Interpreters(sudo=sudo)
         self._ranks = Ranks()
         self._system = local_system()
-        self._reader = reader_for(self._system, self._interpreters, sudo=sudo)
+        self._reader = ProcessReader(self._system, self._interpreters, sudo=sudo)
 
     def ignore(self, pids: Iterable[int]) -> None:
         self._ignored.update(pids)

@@ -29,7 +29,7 @@ def add_flight_records(snapshot: Snapshot, *, budget_s: float) -> Snapshot:
         # gloo never makes the pipe, so its absence is no gap.
         with contextlib.suppress(OSError):
             before = {path: _stamp(path) for path in _dump_paths(process)}
-            if _trigger(_path(process, f"{process.environment[_PIPE]}{process.rank}.pipe")):
+            if _trigger(proc.path_seen_by(process.pid or 0, f"{process.environment[_PIPE]}{process.rank}.pipe")):
                 asked[process.id] = before
     found: dict[str, tuple[Collective, ...]] = {}
     deadline = time.monotonic() + budget_s
@@ -50,16 +50,13 @@ def _has_pipe(process: Process) -> bool:
     return process.rank is not None and process.collectives is None and bool(process.environment.get(_PIPE))
 
 
-def _path(process: Process, name: str) -> Path:
-    return Path(proc.path_seen_by(process.pid or 0, name))
-
-
 def _dump_paths(process: Process) -> list[Path]:
     given = [prefix for name in _DUMP_VARIABLES if (prefix := process.environment.get(name))]
-    return [_path(process, f"{prefix}{process.rank}") for prefix in given or map(os.path.expanduser, _DUMP_DEFAULTS)]
+    prefixes = given or map(os.path.expanduser, _DUMP_DEFAULTS)
+    return [Path(proc.path_seen_by(process.pid or 0, f"{prefix}{process.rank}")) for prefix in prefixes]
 
 
-def _trigger(pipe: Path) -> bool:
+def _trigger(pipe: str) -> bool:
     descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
     try:
         return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and os.write(descriptor, b"1\n") > 0

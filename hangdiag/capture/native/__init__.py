@@ -130,7 +130,8 @@ def _same_program(pid: int) -> Iterator[None]:
     """Debuggers report success, with nonsense, for a process that dies or execs under them."""
 
     def identity() -> object:
-        return proc.available() and (proc.start_ticks(pid), proc.stack_start(pid))
+        stat = proc.stat(pid) if proc.available() else None
+        return stat and (stat[proc.START_TIME], stat[proc.STACK_START])  # The stack moves at an exec, and at death.
 
     before = identity()
     yield

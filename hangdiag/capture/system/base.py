@@ -30,6 +30,8 @@ class Counters(NamedTuple):
 
 
 class System(Protocol):
+    """The methods that have a body are right for a system that can tell no more."""
+
     shows_memory: bool  # Whether hangdiag can read a process's memory itself.
 
     def descendants(self, pid: int) -> list[int]:
@@ -38,19 +40,23 @@ class System(Protocol):
     def counters(self, pid: int) -> dict[int, Counters]:
         """By tid; empty once the process is gone."""
 
-    def thread_counters(self, pid: int, tid: int) -> Counters | None: ...
+    def thread_counters(self, pid: int, tid: int) -> Counters | None:
+        return self.counters(pid).get(tid)
 
     def read_processes(self, pids: Sequence[int]) -> tuple[list[Process], list[Gap]]:
         """Threads, system calls and open files, but no stacks. Processes that are gone are left out."""
 
     def with_sockets(self, processes: Sequence[Process]) -> list[Process]:
         """Add the addresses and peers of sockets that `read_processes` left out."""
+        return list(processes)
 
     def with_libraries(self, process: Process) -> Process:
         """Add the loaded libraries that keep threads, or that wait by spinning."""
+        return process
 
     def checked_audit(self, process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
         """The process's assumed audit, less all that cannot be confirmed. None if it cannot be checked at all."""
+        return None
 
     def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
         """Other processes, not among the known ones, that have open a file with one of these keys."""

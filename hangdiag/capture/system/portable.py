@@ -7,10 +7,10 @@ from typing import Literal, TypeVar
 import psutil
 
 from hangdiag.capture.system import lsof
-from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
+from hangdiag.capture.system.base import HOST, Counters, System, process_id, thread_id
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.workers.channel import Failure
-from hangdiag.model import Audit, Gap, OpenFile, Process, Thread
+from hangdiag.model import Gap, OpenFile, Process, Thread
 from hangdiag.normalise.redact import allowed_environment, mask_arguments, mask_text
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _PROCESS_STATES: dict[str, Literal["alive", "stopped", "traced", "zombie"]] = {
 }
 
 
-class PortableSystem:
+class PortableSystem(System):
     """Without root, macOS shows nothing of single threads. The main thread stands for its whole process."""
 
     shows_memory = False
@@ -46,9 +46,6 @@ class PortableSystem:
             return {}
         return {pid: Counters(times.user + times.system, switches.voluntary, 0)}
 
-    def thread_counters(self, pid: int, tid: int) -> Counters | None:
-        return self.counters(pid).get(tid)
-
     def read_processes(self, pids: Sequence[int]) -> tuple[list[Process], list[Gap]]:
         processes: list[Process] = []
         gaps: list[Gap] = []
@@ -66,15 +63,6 @@ class PortableSystem:
             except psutil.NoSuchProcess:
                 continue
         return processes, gaps
-
-    def with_sockets(self, processes: Sequence[Process]) -> list[Process]:
-        return list(processes)  # lsof has described them.
-
-    def with_libraries(self, process: Process) -> Process:
-        return process
-
-    def checked_audit(self, process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
-        return None
 
     def holders(self, keys: Collection[str], known: Collection[int]) -> list[int]:
         with contextlib.suppress(Failure):

@@ -68,7 +68,7 @@ class Worker:
             (process, channel), self._running = self._running, None
             channel.connection.close()
             try:
-                process.communicate(timeout=_GUARD_WAIT_S)  # Closes the lifeline.
+                process.communicate(timeout=_GUARD_WAIT_S)  # Closes its stdin, which tells the guard to end.
                 self._lost_guard = process.returncode != 0
             except subprocess.TimeoutExpired:
                 # A guard that has a worker may be letting a probe finish. One with none never got going.

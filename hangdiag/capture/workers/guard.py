@@ -20,7 +20,7 @@ from hangdiag.capture.workers.channel import Failure
 
 LONGEST_GRACE_S = 10.0
 _RELEASE_WAIT_S = 2.0
-_LIFELINE = 0
+_STDIN = 0  # It ends when hangdiag closes it, or dies.
 _GUARD_IGNORES = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGTSTP)
 _to_guard: BinaryIO | None = None
 
@@ -146,7 +146,7 @@ def _hear(news: int) -> Visit | None:
 def _guard(worker: int, news: int) -> None:
     visit: Visit | None = None
     with contextlib.suppress(EOFError):
-        while news in select.select([news, _LIFELINE], [], [])[0]:
+        while news in select.select([news, _STDIN], [], [])[0]:
             visit = _hear(news)
         if visit and visit.grace_s and select.select([news], [], [], visit.grace_s)[0]:
             visit = _hear(news)

@@ -99,11 +99,6 @@ def start_ticks(pid: int) -> str:
     return stat(pid)[START_TIME]
 
 
-def stack_start(pid: int) -> str:
-    """Changes at an exec, and when the process dies."""
-    return stat(pid)[STACK_START]
-
-
 def user_ticks(pid: int, tid: int) -> int:
     return int(parse_stat(text(pid, f"task/{tid}/stat"))[USER_TIME])
 

@@ -1,4 +1,4 @@
-"""A worker's main loop. Its stdout is a socket to hangdiag, and its stdin is the guard's lifeline."""
+"""A worker's main loop. Its stdout is a socket to hangdiag; its stdin ends when hangdiag has gone."""
 
 import importlib
 import io

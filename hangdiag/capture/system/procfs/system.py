@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id, waited_fds
+from hangdiag.capture.system.base import HOST, Counters, System, process_id, thread_id, waited_fds
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.system.procfs import audit
 from hangdiag.capture.system.procfs import files as open_files
@@ -45,7 +45,7 @@ def _innermost_id(folder: str, default: int) -> int:
     return int(read_fields(f"{folder}/status").get("NSpid", str(default)).split()[-1])
 
 
-class ProcfsSystem:
+class ProcfsSystem(System):
     shows_memory = True
 
     def __init__(self) -> None:

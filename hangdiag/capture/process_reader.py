@@ -23,23 +23,31 @@ class Reading:
     digests: dict[ThreadId, Digest] = field(default_factory=dict)
 
 
-class MemoryReader:
-    """Takes the stacks from memory, one process at a time."""
+class ProcessReader:
+    """Takes the stacks from memory where the system shows it, and otherwise from py-spy."""
 
-    def __init__(self, system: System, interpreters: Interpreters) -> None:
-        self._system, self._interpreters = system, interpreters
+    def __init__(self, system: System, interpreters: Interpreters, *, sudo: bool) -> None:
+        self._system, self._interpreters, self._sudo = system, interpreters, sudo
         self._overdue: dict[int, threading.Thread] = {}
 
     def read(self, moving: Mapping[int, Collection[int]]) -> dict[int, Reading]:
         """`moving` has, for each pid to read, the threads that may have run since the last look."""
-        return {pid: reading for pid, tids in moving.items() if (reading := self._read_in_time(pid, tids))}
+        if self._system.shows_memory:
+            return {pid: reading for pid, tids in moving.items() if (reading := self._read_in_time(pid, tids))}
+        readings = {}
+        processes, gaps = self._system.read_processes(list(moving))  # All at once, so that lsof runs only once.
+        for process in processes:
+            process, more = with_py_spy_stacks(process, self._sudo)
+            readings[process.pid or 0] = Reading(process, gaps + more)
+            gaps = []
+        return readings
 
     def read_outsider(self, pid: int) -> Process | None:
-        reading = self._read_in_time(pid, ())
+        reading = self._read_in_time(pid, ()) if self._system.shows_memory else None
         return reading.process if reading else None
 
     def digest(self, pid: int, tid: int) -> Digest | None:
-        return self._interpreters.digest(pid, tid)
+        return self._interpreters.digest(pid, tid) if self._system.shows_memory else None
 
     def _read_in_time(self, pid: int, moving: Collection[int]) -> Reading | None:
         """Reading a process blocks for as long as one of its threads is stuck in the kernel holding its memory map."""
@@ -69,32 +77,6 @@ class MemoryReader:
             process = Process(id=process_id(pid), pid=pid, host=HOST)
             detail = f"{type(error).__name__}: {error}"
             return Reading(process, [Gap(source="memory", reason="failed", detail=detail, process=process.id)])
-
-
-class PySpyReader:
-    """Takes the stacks from py-spy. It asks the system about all processes at once, which runs lsof only once."""
-
-    def __init__(self, system: System, *, sudo: bool) -> None:
-        self._system, self._sudo = system, sudo
-
-    def read(self, moving: Mapping[int, Collection[int]]) -> dict[int, Reading]:
-        readings = {}
-        processes, gaps = self._system.read_processes(list(moving))
-        for process in processes:
-            process, more = with_py_spy_stacks(process, self._sudo)
-            readings[process.pid or 0] = Reading(process, gaps + more)
-            gaps = []
-        return readings
-
-    def read_outsider(self, pid: int) -> Process | None:
-        return None
-
-    def digest(self, pid: int, tid: int) -> Digest | None:
-        return None
-
-
-def reader_for(system: System, interpreters: Interpreters, *, sudo: bool) -> MemoryReader | PySpyReader:
-    return MemoryReader(system, interpreters) if system.shows_memory else PySpyReader(system, sudo=sudo)
 
 
 def run_with_deadline(work: Callable[[], None]) -> threading.Thread:
