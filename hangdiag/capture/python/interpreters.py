@@ -6,32 +6,24 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from msgspec.structs import replace
-
 from hangdiag.capture.python.cpython.digest import Digest
 from hangdiag.capture.python.cpython.reader import Cache, Reader, Target
 from hangdiag.capture.python.cpython.runtime import Runtime, UnknownLayout, find_runtime
 from hangdiag.capture.system.memory import ReadError
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.system.procfs.memory import LiveMemory
-from hangdiag.capture.system.procfs.system import STACK_START, own_ids
+from hangdiag.capture.system.procfs.system import own_ids
 from hangdiag.capture.system.procfs.text import read_stat, read_text
+from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Gap, Process, ThreadId
 
 PY_SPY_DEADLINE_S = 5.0
-# Libraries that keep threads, or that wait by spinning.
-_TELLING_LIBRARY = re.compile(r"/(libgomp|libomp|libiomp|libtbb|libcuda|libnccl|libamdhip|libmpi|libtorch)[^/]*$")
 
 
 def with_py_spy_stacks(process: Process, sudo: bool) -> tuple[Process, list[Gap]]:
     from hangdiag.capture.python.pyspy import add_python_stacks
 
     return add_python_stacks(process, deadline_s=PY_SPY_DEADLINE_S, sudo=sudo)
-
-
-def loaded_libraries(pid: int) -> tuple[str, ...]:
-    paths = {line.rpartition(" ")[2] for line in read_text(f"/proc/{pid}/maps").splitlines() if "/lib" in line}
-    return tuple(sorted({match[1] for path in paths if (match := _TELLING_LIBRARY.search(path))}))
 
 
 class Interpreters:
@@ -88,27 +80,19 @@ class Interpreters:
     def _target(self, memory: LiveMemory, tids: Collection[int]) -> Target | None:
         pid = memory.pid
         executable = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
-        family = (executable, "".join(read_stat(f"/proc/{pid}")[STACK_START : STACK_START + 1]))
+        family = (executable, "".join(read_stat(f"/proc/{pid}")[proc.STACK_START : proc.STACK_START + 1]))
         if family not in self._families:
             # "Not Python" is not remembered: a program that is just starting has not loaded libpython yet.
             if not (runtime := find_runtime(memory, executable)):
                 return None
             self._families[family] = runtime, Cache()
         self._family_of[pid] = family
-        in_our_mounts = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
-        root = "" if in_our_mounts else f"/proc/{pid}/root"
         cwd = None
         with suppress(OSError):
             cwd = os.readlink(f"/proc/{pid}/cwd")
-        return Target(*self._families[family], root, _command_text(pid), own_ids(pid, tids), cwd)
+        return Target(*self._families[family], proc.root(pid), _command_text(pid), own_ids(pid, tids), cwd)
 
 
 def _command_text(pid: int) -> str | None:
     words = read_text(f"/proc/{pid}/cmdline").split("\0")
     return next((text for flag, text in pairwise(words[1:]) if re.fullmatch(r"-\w*c", flag)), None)
-
-
-def with_libraries(process: Process) -> Process:
-    """Only where they can matter, as the map of a large process takes milliseconds to read."""
-    telling = process.forked_without_exec or any(thread.state == "running" for thread in process.threads)
-    return replace(process, libraries=loaded_libraries(process.pid)) if process.pid and telling else process

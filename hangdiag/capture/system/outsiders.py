@@ -8,9 +8,9 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import System, process_id
+from hangdiag.capture.system.base import System, process_id, waited_fds
 from hangdiag.capture.system.procfs.inodes import inode_at
-from hangdiag.capture.system.procfs.system import waited_fds
+from hangdiag.capture.workers import proc
 from hangdiag.model import OpenFile, Process, Thread
 
 MAX_OUTSIDERS = 16
@@ -26,9 +26,7 @@ def with_outsiders(
     tree: list[Process], system: System, read_fully: Callable[[int], Process | None], ours: Collection[int]
 ) -> list[Process]:
     pids = [process.pid for process in tree if process.pid]
-    awaited: dict[str, set[_Awaited]] = {}
-    for each in (each for process in tree for each in (*_awaited_files(process), *_lock_files(process))):
-        awaited.setdefault(each.key, set()).add(each)
+    awaited = _awaited_by_key(tree)
     found = system.read_processes(system.holders(awaited, {*pids, *ours}))[0]
     launchers = _launchers(pids[0]) if found else set()
     inherited = {file.key for each in found if each.pid in launchers for file in each.files or ()} & awaited.keys()
@@ -41,6 +39,14 @@ def with_outsiders(
         else:
             outsiders.append(_only_named(outsider, shared))
     return [_marked(process, inherited) for process in tree] + outsiders
+
+
+def _awaited_by_key(tree: list[Process]) -> dict[str, set[_Awaited]]:
+    awaited: dict[str, set[_Awaited]] = {}
+    for process in tree:
+        for each in (*_awaited_files(process), *_lock_files(process)):
+            awaited.setdefault(each.key, set()).add(each)
+    return awaited
 
 
 def _launchers(root: int) -> set[int]:
@@ -62,8 +68,7 @@ def _lock_files(process: Process) -> Iterator[_Awaited]:
     tables += [frame.values for thread in process.threads for frame in (thread.python or ())[:2]]
     for path in {str(path) for values in tables for name, path in values.items() if "lock_file" in name}:
         with suppress(OSError):
-            seen_from = f"/proc/{process.pid}/{'root' if os.path.isabs(path) else 'cwd'}"
-            yield _Awaited(inode_at(f"{seen_from}/{path}").key, lock_file=path)
+            yield _Awaited(inode_at(proc.path_seen_by(process.pid or 0, path)).key, lock_file=path)
 
 
 def _kinds_awaited_unseen(thread: Thread) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import psutil
 
 from hangdiag.capture.system import lsof
-from hangdiag.capture.system.base import HOST, Counters, process_id, thread_id
+from hangdiag.capture.system.base import HOST, Counters, System, process_id, thread_id
 from hangdiag.capture.system.permissions import denied_gap
 from hangdiag.capture.workers.channel import Failure
 from hangdiag.model import Gap, OpenFile, Process, Thread
@@ -22,8 +22,10 @@ _PROCESS_STATES: dict[str, Literal["alive", "stopped", "traced", "zombie"]] = {
 }
 
 
-class PortableSystem:
+class PortableSystem(System):
     """Without root, macOS shows nothing of single threads. The main thread stands for its whole process."""
+
+    shows_memory = False
 
     def descendants(self, pid: int) -> list[int]:
         try:

@@ -8,14 +8,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import process_id
+from hangdiag.capture.system.base import process_id, waited_fds
 from hangdiag.capture.system.procfs.sockets import has_own_timeout
 from hangdiag.capture.system.procfs.syscalls import has_second_descriptor
-from hangdiag.capture.system.procfs.system import CAUGHT, waited_fds
-from hangdiag.capture.system.procfs.text import list_numbers, read_stat, read_text
+from hangdiag.capture.system.procfs.text import read_stat, read_text
+from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Process, Thread
 
-_MINOR_FAULTS, _IGNORED = 10, 33  # Field numbers in proc(5).
 _NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
@@ -32,49 +31,58 @@ def signal_name(number: int) -> str:
 
 
 def checked_audit(process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:
-    """The process's assumed audit, less all that cannot be confirmed. None if the process has gone."""
+    """None if the process has gone."""
     pid, assumed = process.pid or 0, process.audit
     if assumed is None or process.state == "zombie":
         return assumed
     if not (stat := read_stat(f"/proc/{pid}")):
         return None
-    tasks = [f"/proc/{pid}/task/{tid}" for tid in list_numbers(f"/proc/{pid}/task")]
-    # The process's total keeps the page faults of its ended threads, however briefly they lived.
-    live_faults = sum(int(each[_MINOR_FAULTS]) for each in map(read_stat, tasks) if each)
-    children = [process_id(int(child)) for task in tasks for child in read_text(f"{task}/children").split()]
+    tids = proc.list_numbers(f"/proc/{pid}/task")
+    thread_stats = [read_stat(f"/proc/{pid}/task/{tid}") for tid in tids]
+    children = proc.children(pid, tids)
     endless = set(assumed.endless)
-    caught = [signal_name(bit + 1) for bit in range(64) if int(stat[CAUGHT]) >> bit & 1]
+    caught = [signal_name(bit + 1) for bit in range(64) if int(stat[proc.CAUGHT]) >> bit & 1]
     script = _script_of(process)
-    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
-    if script is not None and not _MAY_SET_TRAP.search(script):
-        routine |= {"SIGCHLD", "SIGINT"}
     audit = replace(
         assumed,
-        thread_count=len(tasks),
-        file_count=len(list_numbers(f"/proc/{pid}/fd")),
-        children=tuple(dict.fromkeys((*assumed.children, *children))),
+        thread_count=len(tids),
+        file_count=len(proc.list_numbers(f"/proc/{pid}/fd")),
+        children=tuple(dict.fromkeys((*assumed.children, *map(process_id, children)))),
         endless=tuple(
             each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
         ),
         inert=(),
-        handlers=tuple(name for name in caught if name not in routine),
+        handlers=_own_handlers(process, caught, script),
         catches_interrupt=_outlives_ctrl_c(stat, children),
         may_have_timer=_may_have_timer(process, caught, script),
-        lost_threads=int(stat[_MINOR_FAULTS]) > live_faults or bool(process.forked_without_exec),
+        lost_threads=_has_ended_threads(stat, thread_stats) or bool(process.forked_without_exec),
     )
     return check_python(process, audit) if process.python_version else audit
 
 
-def _outlives_ctrl_c(stat: list[str], children: list[str]) -> bool:
+def _own_handlers(process: Process, caught: list[str], script: str | None) -> tuple[str, ...]:
+    """The caught signals, less those that every such program catches."""
+    routine = _ROUTINE | ({"SIGWINCH"} if process.python_version else set())  # readline's.
+    if script is not None and not _MAY_SET_TRAP.search(script):
+        routine |= {"SIGCHLD", "SIGINT"}
+    return tuple(name for name in caught if name not in routine)
+
+
+def _has_ended_threads(process_stat: list[str], thread_stats: list[list[str]]) -> bool:
+    """The process's total keeps the page faults of its ended threads, however briefly they lived."""
+    return int(process_stat[proc.MINOR_FAULTS]) > sum(int(each[proc.MINOR_FAULTS]) for each in thread_stats if each)
+
+
+def _outlives_ctrl_c(stat: list[str], children: list[int]) -> bool:
     """It ignores Ctrl-C, as os.system() does, and a child does not."""
-    stats = (read_stat(f"/proc/{child.rpartition('/')[2]}") for child in children)
-    ignoring = [bool(int(each[_IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
+    stats = (read_stat(f"/proc/{child}") for child in children)
+    ignoring = [bool(int(each[proc.IGNORED]) >> (signal.SIGINT - 1) & 1) for each in (stat, *stats) if each]
     return ignoring[0] and not all(ignoring)
 
 
 def _script_of(process: Process) -> str | None:
     """A shell's `-c` text, or the script that it keeps open on a high descriptor. None if it has neither."""
-    if process.name not in _SHELLS and not any(word in _SHELLS for word in map(os.path.basename, process.argv[:1])):
+    if _SHELLS.isdisjoint((process.name, *map(os.path.basename, process.argv[:1]))):
         return None
     words = read_text(f"/proc/{process.pid}/cmdline").split("\0")
     texts = words if any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words) else []

@@ -11,7 +11,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from hangdiag.capture.system.memory import Memory, ReadError
-from hangdiag.capture.system.procfs.text import read_text
 from hangdiag.model import Syscall
 from hangdiag.normalise.redact import mask_text
 
@@ -75,10 +74,12 @@ def has_second_descriptor(line: str) -> bool:
 
 
 class Decoder:
-    """`tids` and `pids` map the process's own ids to ours."""
+    """`tids` and `pids` map the process's own ids to ours. `fdinfo` gives the kernel's text on a descriptor."""
 
-    def __init__(self, memory: Memory, tids: Mapping[int, int], pids: Callable[[int], int]) -> None:
-        self._memory, self._tids, self._pids = memory, tids, pids
+    def __init__(
+        self, memory: Memory, tids: Mapping[int, int], pids: Callable[[int], int], fdinfo: Callable[[int], str]
+    ) -> None:
+        self._memory, self._tids, self._pids, self._fdinfo = memory, tids, pids, fdinfo
 
     def decode(self, line: str, channel: Callable[[], str]) -> Syscall | None:
         words = line.split()
@@ -94,7 +95,7 @@ class Decoder:
             return Syscall(name=name, timed=True)
 
     def _decode(self, name: str, arguments: Sequence[int]) -> Syscall:
-        first, second, third, fourth = (_signed32(argument) for argument in arguments[:4])
+        first, second, third = map(_signed32, arguments[:3])
         match name:
             case "read" | "recv" | "accept" | "flock":
                 return Syscall(name=name, fds=(first,))
@@ -102,6 +103,19 @@ class Decoder:
                 return Syscall(name=name, write_fds=(first,))
             case "fcntl" if second in _LOCK_COMMANDS:
                 return Syscall(name="flock", fds=(first,))
+            case "futex":
+                return self._futex(arguments[0], second, third, arguments[3])
+            case "wait4":
+                return Syscall(name="wait", pid=self._pids(first) if first > 0 else None)
+            case "waitid":
+                return Syscall(name="wait", pid=self._pids(second) if first == os.P_PID else None)
+            case "open" | "openat":
+                return Syscall(name="open", path=mask_text(self._memory.c_string(arguments[name == "openat"], 1024)))
+        return self._decode_poll_or_sleep(name, arguments) or Syscall(name=name)
+
+    def _decode_poll_or_sleep(self, name: str, arguments: Sequence[int]) -> Syscall | None:
+        first, second, third, fourth = map(_signed32, arguments[:4])
+        match name:
             case "poll":
                 return _with_milliseconds(self._poll(arguments[0], second), third)
             case "ppoll":
@@ -118,20 +132,12 @@ class Decoder:
                 return _with_milliseconds(self._epoll(first), fourth)
             case "epoll2":
                 return self._with_timeout(self._epoll(first), arguments[3])
-            case "futex":
-                return self._futex(arguments[0], second, third, arguments[3])
-            case "wait4":
-                return Syscall(name="wait", pid=self._pids(first) if first > 0 else None)
-            case "waitid":
-                return Syscall(name="wait", pid=self._pids(second) if first == os.P_PID else None)
             case "nanosleep":
                 return self._with_timeout(Syscall(name="sleep"), arguments[0])
             case "clock_nanosleep":
                 clock = (time.monotonic if first else time.time) if second & 1 else None
                 return self._with_timeout(Syscall(name="sleep"), arguments[2], clock)
-            case "open" | "openat":
-                return Syscall(name="open", path=mask_text(self._memory.c_string(arguments[name == "openat"], 1024)))
-        return Syscall(name=name)
+        return None
 
     def _with_timeout(
         self, call: Syscall, address: int, clock: Callable[[], float] | None = None, unit: float = 1e-9
@@ -156,7 +162,7 @@ class Decoder:
         return tuple(fd for fd in range(count) if bits >> fd & 1)
 
     def _epoll(self, fd: int) -> Syscall:
-        text = read_text(f"/proc/{self._memory.pid}/fdinfo/{fd}")
+        text = self._fdinfo(fd)
         rows = [(int(fd), int(events, 16)) for fd, events in re.findall(r"tfd: *(\d+) events: *(\w+)", text)]
         reads = tuple(fd for fd, events in rows if events & _ANY_INPUT or not events & select.POLLOUT)
         return Syscall(name="epoll", fds=reads, write_fds=tuple(fd for fd, events in rows if events & select.POLLOUT))
