@@ -1,9 +1,9 @@
 """Waits for other ranks: in a collective, a send or receive, the rendezvous or the teardown."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar, cast
 
 from hangdiag.diagnose.distributed.calls import GLOO_WORKER, SAME_INPUT_EVERYWHERE, Call, calls_of, exchanging_workers
 from hangdiag.diagnose.distributed.jobs import Job, job_of, name_ranks
@@ -12,6 +12,7 @@ from hangdiag.diagnose.waits.common import MAX_RELEASERS
 from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 from hangdiag.model.ranges import unfold_ranks
 
+T = TypeVar("T")
 # A collective that gives up sooner than this can be waited out. The defaults, 10 and 30 minutes, only end the job.
 LONG_TIMEOUT_S = 300.0
 _SPIN_SETTLES_S = 2.0
@@ -129,7 +130,7 @@ def matching_key(job: Job, call: Call) -> tuple[object, ...]:
 
 def meeting_of(job: Job, call: Call) -> Meeting:
     joining = call.stage == "rendezvous"
-    return _memo(job, (joining, call.group, call.members or ""), lambda: _meeting(job, call, joining))  # type: ignore[no-any-return]
+    return _memo(job, (joining, call.group, call.members or ""), lambda: _meeting(job, call, joining))
 
 
 def _meeting(job: Job, own: Call, joining: bool) -> Meeting:
@@ -171,14 +172,14 @@ def _works(job: Job, thread: Thread) -> bool:
     return is_moving(thread) and thread.id not in calls_of(job.index, job.index.process_of(thread))
 
 
-def _memo(job: Job, key: object, compute: Any) -> Any:
+def _memo(job: Job, key: object, compute: Callable[[], T]) -> T:
     known = job.index.once_overall(_memos)
     if (job, key) not in known:
         known[job, key] = compute()
-    return known[job, key]
+    return cast(T, known[job, key])
 
 
-def _memos(index: SnapshotIndex) -> dict[object, Any]:
+def _memos(index: SnapshotIndex) -> dict[object, object]:
     return {}
 
 

@@ -89,7 +89,7 @@ def _terminal_end(index: SnapshotIndex, thread: Thread, terminal: OpenFile, writ
     if writing:
         return Far(Kind.PIPE_SPACE, "the terminal to accept output", terminal, releasers, scope)
     if terminal.peer:
-        what = f"output on the terminal of {listed([process_name(each) for each in far], 2) or 'a child'}"
+        what = f"output on the terminal of {_names(far) or 'a child'}"
         return Far(Kind.PIPE_DATA, what, terminal, releasers, scope)
     return Far(Kind.STDIN, "input from the terminal", terminal, releasers, scope)
 
@@ -108,6 +108,18 @@ def pipe_holders(index: SnapshotIndex, key: str | None, mode: str) -> list[Proce
     return list({holder.id: holder for holder, end in index.ends(key) if mode in end.mode}.values())
 
 
+def _pipe_wording(pipe: OpenFile, others: list[Process], writing: bool) -> str:
+    streams = {1: "its stdout pipe", 2: "its stderr pipe"}
+    noun = f"FIFO `{pipe.label}`" if pipe.kind == "fifo" else streams.get(pipe.fd, "a pipe")
+    if writing:
+        return f"room in {noun}" + (f", read by {_names(others)}" if others else "")
+    return f"data or end of file on {noun}" + (f" from {_names(others)}" if others else "")
+
+
+def _names(processes: list[Process]) -> str:
+    return listed([process_name(each) for each in processes], 2)
+
+
 def _pipe_end(index: SnapshotIndex, thread: Thread, pipe: OpenFile, writing: bool) -> Far:
     process = index.process_of(thread)
     holders = pipe_holders(index, pipe.key, "r" if writing else "w")
@@ -117,20 +129,11 @@ def _pipe_end(index: SnapshotIndex, thread: Thread, pipe: OpenFile, writing: boo
         feeders = () if pipe.outside else principals(index, visible)
         in_sight = bool(feeders) and len(visible) == len(others)
         return Far(Kind.STDIN, "input on stdin", pipe, feeders, tuple(holders) if in_sight else None)
-    noun = (
-        f"FIFO `{pipe.label}`"
-        if pipe.kind == "fifo"
-        else {1: "its stdout pipe", 2: "its stderr pipe"}.get(pipe.fd, "a pipe")
-    )
-    names = listed([process_name(holder) for holder in others], 2)
-    if writing:
-        kind, what = Kind.PIPE_SPACE, f"room in {noun}" + (f", read by {names}" if others else "")
-    else:
-        kind, what = Kind.PIPE_DATA, f"data or end of file on {noun}" + (f" from {names}" if others else "")
+    kind, what = Kind.PIPE_SPACE if writing else Kind.PIPE_DATA, _pipe_wording(pipe, others, writing)
     in_sight = bool(holders) and not pipe.outside and pipe.kind == "pipe" and all(each.in_tree for each in holders)
     processes = tuple(holders) if in_sight else None
     if holders and not others and not pipe.outside:
-        own = tuple(each for each in active_threads(index, process, but=thread) if not _only_ticks(index.threads[each]))
+        own = _working(index, process, thread)
         return Far(
             kind, what, pipe, own or (thread.id,), processes, Basis.GUESSED if own else Basis.OBSERVED, is_own=True
         )
@@ -149,27 +152,31 @@ def _socket_end(index: SnapshotIndex, thread: Thread, socket: OpenFile, writing:
     else:
         what = f"{address} to read what it sends" if writing else f"a reply from {address}"
     others = [peer for peer in peers if peer is not process]
-    what += f", held by {listed([process_name(peer) for peer in others], 2)}" if others else ""
+    what += f", held by {_names(others)}" if others else ""
     inside = [peer for peer in peers if peer.in_tree]
-    processes = tuple(peers) if peers and len(inside) == len(peers) else None
+    releasers, basis = _answerers(index, thread, socket, inside, has_others=bool(others))
     is_own = bool(peers) and not others and socket.label == socket.peer
-    direct = [
-        each
-        for peer in inside
-        for each in index.once(_blocked_on, peer).get(socket.peer_key or "", ())
-        if each != thread.id
-    ]
-    if direct or not inside:
-        return Far(Kind.SOCKET, what, socket, tuple(direct), processes, is_own=is_own)
+    return Far(Kind.SOCKET, what, socket, releasers, tuple(peers) if peers and inside == peers else None, basis, is_own)
+
+
+def _answerers(
+    index: SnapshotIndex, thread: Thread, socket: OpenFile, peers: list[Process], *, has_others: bool
+) -> tuple[tuple[ThreadId, ...], Basis]:
+    """The threads that should serve a socket's far end."""
+    blocked = (each for peer in peers for each in index.once(_blocked_on, peer).get(socket.peer_key or "", ()))
+    if direct := tuple(each for each in blocked if each != thread.id):
+        return direct, Basis.OBSERVED
     # A copy of the far end that was left open here does not make this process the peer.
-    inside = [peer for peer in inside if peer is not process] or inside
-    working = [each for peer in inside for each in active_threads(index, peer, but=thread)]
-    working = [each for each in working if not _only_ticks(index.threads[each])]
-    handlers = [each for each in working if patterns.has(index.threads[each].python, ROLES.handles_request)]
+    peers = [peer for peer in peers if peer is not index.process_of(thread)] or peers
+    working = tuple(each for peer in peers for each in _working(index, peer, thread))
     if not working:
-        return Far(Kind.SOCKET, what, socket, principals(index, inside), processes, is_own=is_own)
-    basis = Basis.INFERRED if handlers or (len(working) == 1 and others) else Basis.GUESSED
-    return Far(Kind.SOCKET, what, socket, tuple(handlers or working), processes, basis, is_own)
+        return principals(index, peers), Basis.OBSERVED
+    handlers = tuple(each for each in working if patterns.has(index.threads[each].python, ROLES.handles_request))
+    return handlers or working, Basis.INFERRED if handlers or (len(working) == 1 and has_others) else Basis.GUESSED
+
+
+def _working(index: SnapshotIndex, process: Process, but: Thread) -> tuple[ThreadId, ...]:
+    return tuple(each for each in active_threads(index, process, but=but) if not _only_ticks(index.threads[each]))
 
 
 def _only_ticks(thread: Thread) -> bool:

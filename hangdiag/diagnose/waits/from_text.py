@@ -18,7 +18,6 @@ _WRITES = re.compile(r"print\(|[\w.]{0,80}std(?:out|err|in)(?:\.buffer)?\.(?:wri
 
 
 def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
-    """A dump lists all of a process's threads, so elimination says more there than a guess does."""
     process = index.process_of(thread)
     if index.has_failed(thread):
         return wait_of(thread, Kind.UNKNOWN, "nothing", Basis.INFERRED)
@@ -35,8 +34,12 @@ def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
     # An interrupt strikes a busy loop in its print() as often as not.
     if _WRITES.match(line) and not thread.raised and not thread.holds_gil:
         return wait_of(thread, Kind.PIPE_SPACE, "room in a pipe", Basis.INFERRED)
-    if wait.basis is not Basis.GUESSED:
-        return wait
+    return _by_elimination(index, thread, wait) if wait.basis is Basis.GUESSED else wait
+
+
+def _by_elimination(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
+    """A dump lists all of a process's threads, so elimination says more there than a guess does."""
+    process = index.process_of(thread)
     if wait.kind is Kind.THREAD_EXIT:
         return _join(index, thread, index.once(_workers, process)) or wait
     if wait.kind is Kind.UNKNOWN and patterns.has((thread.python or ())[:1], ROLES.backward):

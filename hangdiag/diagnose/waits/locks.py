@@ -40,22 +40,24 @@ def holders_of(index: SnapshotIndex, key: str | None) -> list[tuple[Thread, Lock
 
 
 def lock_wait(index: SnapshotIndex, thread: Thread, wanted: LockUse) -> Wait:
-    process, holders = index.process_of(thread), holders_of(index, wanted.key)
-    label = wanted.label or next((use.label for _, use in holders if use.label), None)
+    label = wanted.label or next((use.label for _, use in holders_of(index, wanted.key) if use.label), None)
     noun = _NOUNS.get(wanted.kind, "lock")
     what = "the lock inside a buffered file or stream" if wanted.kind == "buffer" else named(noun, label)
     kind = Kind.SEMAPHORE if noun == "semaphore" else Kind.LOCK
+    releasers, basis, scope = _releasers(index, thread, wanted, kind)
+    facts = Facts(lock=wanted.kind, label=label, owner_gone=bool(wanted.owner_ident and not releasers))
+    basis = min(basis, wanted.basis, key=lambda each: each.strength)
+    return wait_of(thread, kind, what, basis, key=wanted.key, releasers=releasers, could_also=scope, facts=facts)
 
-    def wait(releasers: tuple[ThreadId, ...] | None, basis: Basis, could_also: tuple[str, ...] | None) -> Wait:
-        facts = Facts(lock=wanted.kind, label=label, owner_gone=bool(wanted.owner_ident and not releasers))
-        basis = min(basis, wanted.basis, key=lambda each: each.strength)
-        return wait_of(
-            thread, kind, what, basis, key=wanted.key, releasers=releasers, could_also=could_also, facts=facts
-        )
 
+def _releasers(
+    index: SnapshotIndex, thread: Thread, wanted: LockUse, kind: Kind
+) -> tuple[tuple[ThreadId, ...] | None, Basis, tuple[str, ...] | None]:
+    """Who should release the lock, how that is known, and which processes also could."""
+    process, holders = index.process_of(thread), holders_of(index, wanted.key)
     if wanted.owner_ident:
         owner = index.by_ident(process, wanted.owner_ident)
-        return wait((owner.id,) if owner else (), Basis.OBSERVED, ())
+        return (owner.id,) if owner else (), Basis.OBSERVED, ()
     shared = wanted.kind.startswith("process-")
     scope = index.once_overall(_python_processes) if shared else (process.id,)
     observed = [holder for holder in holders if holder[1].basis is Basis.OBSERVED]
@@ -66,14 +68,14 @@ def lock_wait(index: SnapshotIndex, thread: Thread, wanted: LockUse) -> Wait:
         releasers = representatives(holder for holder, _ in holders)
         # A lock that its holder takes again on purpose is a signal, for another thread to release.
         if (releasers == (thread.id,) or kind is Kind.SEMAPHORE) and others and others_basis is Basis.INFERRED:
-            return wait(tuple(dict.fromkeys((*releasers, *others))), Basis.INFERRED, scope)
+            return tuple(dict.fromkeys((*releasers, *others))), Basis.INFERRED, scope
         certain = bool(observed) and kind is Kind.LOCK and wanted.basis is Basis.OBSERVED
-        return wait(releasers, Basis.OBSERVED if observed else Basis.INFERRED, () if certain else scope)
+        return releasers, Basis.OBSERVED if observed else Basis.INFERRED, () if certain else scope
     if not wanted.address or (shared and _has_unseen_relatives(index)):
-        return wait(others or None, Basis.GUESSED, None)
+        return others or None, Basis.GUESSED, None
     if shared and (elsewhere := _other_users(index, thread, wanted)):
-        return wait((*others, *elsewhere), Basis.GUESSED, scope)
-    return wait(others, others_basis if others or others_basis is Basis.OBSERVED else Basis.INFERRED, scope)
+        return (*others, *elsewhere), Basis.GUESSED, scope
+    return others, others_basis if others or others_basis is Basis.OBSERVED else Basis.INFERRED, scope
 
 
 def _wants(thread: Thread, key: str) -> bool:
