@@ -6,6 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from hangdiag.launchers import LAUNCHERS, PMI, SLURM, TORCH
+
+_TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.(?:run|launch)\b")
+
 
 class Membership(NamedTuple):
     job: str  # Equal in all of them.
@@ -14,47 +18,22 @@ class Membership(NamedTuple):
     is_unique: bool  # No earlier job had the same name.
 
 
-class _Launcher(NamedTuple):
-    number: str
-    size: str
-    unique_names: tuple[str, ...]
-    other_names: tuple[str, ...] = ()
-
-
-# The innermost first: srun may start mpirun, and either may start torchrun.
-_LAUNCHERS: tuple[_Launcher, ...] = (
-    _Launcher("RANK", "WORLD_SIZE", (), ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID")),
-    _Launcher(
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        ("OMPI_MCA_orte_precondition_transports",),
-        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
-    ),
-    _Launcher(
-        "SLURM_PROCID",
-        "SLURM_STEP_NUM_TASKS",
-        ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_SRUN_COMM_PORT"),
-    ),
-    _Launcher("PMI_RANK", "PMI_SIZE", (), ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")),
-)
-_TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.(?:run|launch)\b")
-
-
 def find_membership(command: Sequence[str], environment: Mapping[str, str] = os.environ) -> Membership | None:
     line = " ".join(command)
     runs_agent = bool(_TORCHRUN.search(line))
     # Around an agent, RANK and WORLD_SIZE are some scheduler's words for its nodes, and may count something else.
-    launchers = _LAUNCHERS[1:] if runs_agent else _LAUNCHERS
-    if "PMI_RANK" in environment and environment.get("PMI_SIZE") != environment.get("SLURM_STEP_NUM_TASKS"):
-        launchers = tuple(each for each in launchers if each.number != "SLURM_PROCID")  # srun only started its proxies.
+    launchers = [each for each in LAUNCHERS if not (runs_agent and each is TORCH)]
+    if PMI.rank in environment:  # Either srun itself speaks PMI, or it only started mpirun's proxies.
+        is_srun = SLURM.place(environment) and environment.get(PMI.size) == environment[SLURM.size]
+        launchers.remove(PMI if is_srun else SLURM)
     for launcher in launchers:
-        number, size = environment.get(launcher.number, ""), environment.get(launcher.size, "")
-        if number.isdecimal() and size.isdecimal() and int(number) < int(size) > 1:
+        if place := launcher.place(environment):
+            number, size = place
             names = [environment.get(name, "") for name in (*launcher.unique_names, *launcher.other_names)]
             is_unique = any(name in environment for name in launcher.unique_names)
             if not any(names):  # Two jobs that share a folder must never take each other's orders.
                 names.append(line)
-            return Membership(_digest(launcher.number, size, *names), int(size), int(number), is_unique)
+            return Membership(_digest(launcher.rank, str(size), *names), size, number, is_unique)
     return _agent_membership(line, environment) if runs_agent else None
 
 

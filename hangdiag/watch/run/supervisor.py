@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from hangdiag.launchers import SIZE_VARIABLES
 from hangdiag.watch import prctl
 from hangdiag.watch.children import adopted_children, children_of
 from hangdiag.watch.console import say, say_internal_error, spell_duration
@@ -37,7 +38,6 @@ _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kill
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
 _SETTLING_POLL_S = 0.05
 _HEARTBEAT_S = 2.0
-_LAUNCHER_VARIABLES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "PET_NNODES")
 
 
 def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
@@ -287,7 +287,7 @@ class _Supervisor:
 
 
 def _join_other_nodes(command: Sequence[str], report_dir: str) -> Mailbox | None:
-    if not any(name in os.environ for name in _LAUNCHER_VARIABLES) and not any("--nnodes" in word for word in command):
+    if not any(name in os.environ for name in SIZE_VARIABLES) and not any("--nnodes" in word for word in command):
         return None
     from hangdiag.watch.nodes.mailbox import Mailbox
     from hangdiag.watch.nodes.membership import find_membership
