@@ -5,15 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from hangdiag.launchers import LAUNCHERS
 from hangdiag.model import Process, ProcessId
-
-# The innermost launcher first: srun may start mpirun, and either may start torchrun.
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
 class Mark(NamedTuple):
@@ -23,10 +16,9 @@ class Mark(NamedTuple):
 
 
 def launcher_mark(environment: Mapping[str, str]) -> Mark | None:
-    for index, names in enumerate(_VARIABLES):
-        rank, size = (environment.get(name, "") for name in names)
-        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size) > 1:
-            return Mark(int(rank), int(size), -index)
+    for index, launcher in enumerate(LAUNCHERS):
+        if place := launcher.place(environment):
+            return Mark(*place, -index)
     return None
 
 
