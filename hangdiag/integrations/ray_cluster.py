@@ -12,15 +12,15 @@ from typing import Any, TextIO
 import msgspec
 from msgspec.structs import replace
 
-from hangdiag.diagnose import diagnose, native_wanted
+from hangdiag.diagnose import diagnose
 from hangdiag.integrations import ray_node
 from hangdiag.integrations.ray_tables import Place, Tables, read_tables
 from hangdiag.model import Diagnosis, Gap, Process, Snapshot
 from hangdiag.model.combine import combine
 from hangdiag.watch.attach import BadTarget
 from hangdiag.watch.draft import Draft
-from hangdiag.watch.investigation import NATIVE_BUDGET_S
 from hangdiag.watch.settings import Settings
+from hangdiag.watch.sources import Query, Source, sources_for
 
 NODE_PATIENCE_S = 60.0
 _CONNECT_S = 5.0
@@ -33,7 +33,8 @@ def diagnose_cluster(address: str, settings: Settings, stream: TextIO | None, *,
         while wait_for_stall and diagnosis.verdict != "stuck" and not _is_unchanged(diagnosis, earlier):
             time.sleep(settings.stall)
             diagnosis, earlier = cluster.look(), diagnosis
-        diagnosis = cluster.deepen(diagnosis)
+        for source in sources_for("report", settings, ending=False):
+            diagnosis = cluster.deepen(diagnosis, source)
     Draft(diagnosis, settings.report_dir, stream, in_job_log=False).publish()
     return diagnosis
 
@@ -111,15 +112,15 @@ class _Cluster:
         }
         return self._diagnose()
 
-    def deepen(self, diagnosis: Diagnosis) -> Diagnosis:
-        settings = self._settings
-        wanted = set(native_wanted(diagnosis, whole_chain=settings.native != "auto"))
+    def deepen(self, diagnosis: Diagnosis, source: Source) -> Diagnosis:
+        settings = self._settings._replace(signatures=())  # The nodes diagnose nothing.
+        wanted = set(source.wanted(diagnosis, settings, "report"))
         arguments = {
-            id: (msgspec.msgpack.encode(part), ids, settings.native, NATIVE_BUDGET_S, settings.sudo)
+            id: (msgspec.msgpack.encode(part), source, Query(ids, source.budget_s, ending=False), settings)
             for id, part in self._parts.items()
-            if (ids := [each.id for each in part.processes if settings.native_all or each.id in wanted])
+            if (ids := tuple(each.id for each in part.processes if each.id in wanted))
         }
-        if settings.native == "none" or not arguments:
+        if not arguments:
             return diagnosis
         for id, data in self._on_nodes(ray_node.look_deeper, arguments).items():
             self._parts[id] = msgspec.msgpack.decode(data, type=Snapshot)

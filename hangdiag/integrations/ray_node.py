@@ -14,6 +14,8 @@ from hangdiag.capture.system.memory import Memory, ReadError
 from hangdiag.diagnose.index import patterns
 from hangdiag.model import Process, ProcessId, Snapshot, Thread, ThreadId
 from hangdiag.model.combine import combine
+from hangdiag.watch.settings import Settings
+from hangdiag.watch.sources import Query, Source
 from hangdiag.watch.stall_detector import StallDetector
 
 _LOOKS, _LOOK_GAP_S = 5, 0.6
@@ -55,12 +57,8 @@ def look(drivers: Sequence[int], sudo: bool) -> bytes:
     return msgspec.msgpack.encode(NodeAnswer(snapshot, awaited))
 
 
-def look_deeper(data: bytes, ids: Sequence[ProcessId], collector: str, budget_s: float, sudo: bool) -> bytes:
-    from hangdiag.capture.native import add_native_stacks
-
-    snapshot = msgspec.msgpack.decode(data, type=Snapshot)
-    deeper = add_native_stacks(snapshot, tuple(ids), collector=collector, budget_s=budget_s, ending=False, sudo=sudo)
-    return msgspec.msgpack.encode(deeper)
+def look_deeper(data: bytes, source: Source, query: Query, settings: Settings) -> bytes:
+    return msgspec.msgpack.encode(source.add(msgspec.msgpack.decode(data, type=Snapshot), query, settings))
 
 
 def _users_processes(processes: Sequence[Process], drivers: Sequence[int]) -> list[Process]:

@@ -18,8 +18,8 @@ class Draft:
 
     def __init__(self, diagnosis: Diagnosis, report_dir: str, stream: TextIO | None, *, in_job_log: bool) -> None:
         self.diagnosis = diagnosis
-        self.native_tried: set[ProcessId] = set()
-        self.held_back: list[Gap] = []  # Native stacks not taken because a pause could harm a job that goes on.
+        self.tried: set[tuple[str, ProcessId]] = set()  # Each source's name, with each process that it was asked for.
+        self.held_back: list[Gap] = []  # What was skipped because a pause could harm a job that goes on.
         self._report_dir = report_dir
         self._folder = ReportFolder(report_dir)
         self._stream = stream
@@ -32,11 +32,12 @@ class Draft:
     def is_saved(self) -> bool:
         return self._saved is not None
 
-    def withdraw_skipped_native(self) -> None:
+    def withdraw_skipped(self) -> None:
         snapshot = self.diagnosis.snapshot
         gaps = tuple(gap for gap in snapshot.gaps if gap not in self.held_back)
         self.diagnosis = replace(self.diagnosis, snapshot=replace(snapshot, gaps=gaps))
-        self.native_tried -= {gap.process for gap in self.held_back}
+        skipped = {gap.process for gap in self.held_back}
+        self.tried = {(source, id) for source, id in self.tried if id not in skipped}
         self.held_back = []
 
     def save(self) -> None:

@@ -8,17 +8,14 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
-from hangdiag.capture.recorder_pipe import add_flight_records, has_recorder_pipe
-from hangdiag.diagnose import diagnose, native_wanted
-from hangdiag.model import Diagnosis, Gap, ProcessId, Snapshot, Trigger
+from hangdiag.diagnose import diagnose
+from hangdiag.model import Diagnosis, Gap, Snapshot, Trigger
 from hangdiag.watch.countdown import Countdown, Stall
 from hangdiag.watch.draft import Draft
 from hangdiag.watch.settings import Settings
+from hangdiag.watch.sources import Query, Source, Step, sources_for
 from hangdiag.watch.stall_detector import StallDetector
 
-NATIVE_BUDGET_S = 20.0
-PROBE_BUDGET_S = 8.0
-RECORDER_BUDGET_S = 8.0
 _PUBLISH_S = 1.0
 _SAME_CAUSE_REPORTS = 3
 _SPINS_BELOW_S = 0.1
@@ -66,9 +63,9 @@ class Investigation:
         if draft.diagnosis.verdict == "stuck" and self.is_fatal(draft.diagnosis):
             draft.save()
         if draft.diagnosis.verdict == "progressing":
-            self._add_native(draft, native_wanted(draft.diagnosis), ending=False)
+            self._consult(draft, "judge")
         if draft.diagnosis.verdict != "progressing":
-            self._add_native(draft, self._wanted(draft), ending=False)
+            self._consult(draft, "judge")
         if draft.diagnosis.verdict == "progressing" or not draft.diagnosis.snapshot.processes:
             self.discard()
             return None
@@ -77,7 +74,7 @@ class Investigation:
     def confirm(self, draft: Draft) -> bool:
         """Whether --on-stall still ends the job, after the one check of a proof that needs a pause."""
         if self.settings.on_stall == "auto":
-            self._improve(draft, "alarms", self._take_alarms)
+            self._consult(draft, "confirm")
         return self.is_fatal(draft.diagnosis)
 
     def is_fatal(self, diagnosis: Diagnosis) -> bool:
@@ -110,18 +107,11 @@ class Investigation:
         return True
 
     def deepen(self, draft: Draft, *, ending: bool, due: float | None = None) -> None:
-        """Put report.json on disk, then try the sources that pause a process. `due`: when the report must be out."""
+        """Put report.json on disk, then try the deeper sources. `due`: when the report must be out."""
         draft.save()
         if ending and draft.held_back:
-            draft.withdraw_skipped_native()
-        self._add_native(draft, self._wanted(draft), ending=ending, due=due)
-        if self._must_spare(ending=ending):
-            return
-        if has_recorder_pipe(draft.diagnosis.snapshot) and (recorder_s := _budget(RECORDER_BUDGET_S, due)):
-            self._improve(draft, "flight-recorder", lambda seen: self._take_flight_records(seen, recorder_s))
-        if (ending or self.settings.probe) and (budget_s := _budget(PROBE_BUDGET_S, due)):
-            draft.save()
-            self._improve(draft, "probe", lambda seen: self._take_probe(seen, budget_s, ending))
+            draft.withdraw_skipped()
+        self._consult(draft, "report", ending=ending, due=due)
 
     def publish(self, draft: Draft) -> None:
         draft.publish()
@@ -165,24 +155,8 @@ class Investigation:
         """A pause could cost a job that is handling a signal its checkpoint."""
         return self._is_handling_signal() and not ending
 
-    def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
-        from hangdiag.capture.native import add_native_stacks
-
-        collector, sudo = self.settings.native, self.settings.sudo
-        return add_native_stacks(seen, ids, collector=collector, budget_s=budget_s, ending=ending, sudo=sudo)
-
-    def _take_alarms(self, seen: Snapshot) -> Snapshot:
-        from hangdiag.capture.native.alarms import add_alarms
-
-        return add_alarms(seen)
-
-    def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
-        return add_flight_records(seen, budget_s=budget_s)
-
-    def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
-        from hangdiag.capture.probe import add_probe
-
-        return add_probe(seen, budget_s=budget_s, sudo=self.settings.sudo, ending=ending)
+    def _take(self, source: Source, seen: Snapshot, query: Query) -> Snapshot:
+        return source.add(seen, query, self.settings)
 
     def _diagnose(self, snapshot: Snapshot) -> Diagnosis:
         return diagnose(snapshot, self.settings.signatures)
@@ -196,40 +170,37 @@ class Investigation:
             )
             return Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), notes=(note,), snapshot=snapshot)
 
-    def _wanted(self, draft: Draft) -> tuple[ProcessId, ...]:
-        if self.settings.native_all:
-            return tuple(process.id for process in draft.diagnosis.snapshot.processes if process.in_tree)
-        return native_wanted(draft.diagnosis, whole_chain=self.settings.native != "auto")
+    def _consult(self, draft: Draft, step: Step, *, ending: bool = False, due: float | None = None) -> None:
+        for source in sources_for(step, self.settings, ending=ending):
+            wanted = source.wanted(draft.diagnosis, self.settings, step)
+            untried = tuple(id for id in wanted if (source.name, id) not in draft.tried)
+            budget_s = _budget(source.budget_s, due)
+            # To spare a job the confirmation would be to end it unchecked.
+            if not untried or not budget_s or (step != "confirm" and self._must_spare(ending=ending)):
+                continue
+            draft.tried.update((source.name, id) for id in untried)
+            if source.harm == "script":
+                draft.save()
+            earlier_gaps = draft.diagnosis.snapshot.gaps
+            with self._showing_progress(draft, source.progress):
+                self._improve(draft, source, Query(untried, budget_s, ending))
+            if step == "judge":
+                gaps = draft.diagnosis.snapshot.gaps
+                draft.held_back += [gap for gap in gaps if gap.reason == "skipped" and gap not in earlier_gaps]
 
-    def _add_native(
-        self, draft: Draft, wanted: tuple[ProcessId, ...], *, ending: bool, due: float | None = None
-    ) -> None:
-        untried = tuple(process for process in wanted if process not in draft.native_tried)
-        budget_s = _budget(NATIVE_BUDGET_S, due)
-        if self.settings.native == "none" or not untried or not budget_s or self._must_spare(ending=ending):
-            return
-        draft.native_tried.update(untried)
-        earlier_gaps = draft.diagnosis.snapshot.gaps
-        with self._showing_progress("Reading native stacks"):
-            self._improve(draft, "native", lambda seen: self._take_native(seen, untried, budget_s, ending))
-        if not ending:
-            gaps = draft.diagnosis.snapshot.gaps
-            draft.held_back += [gap for gap in gaps if gap.reason == "skipped" and gap not in earlier_gaps]
-
-    def _improve(self, draft: Draft, source: str, collect: Callable[[Snapshot], Snapshot]) -> None:
+    def _improve(self, draft: Draft, source: Source, query: Query) -> None:
         before = draft.diagnosis.snapshot
         try:
-            after = collect(before)
+            after = self._take(source, before, query)
             if after is not before:
                 draft.diagnosis = self._diagnose(after)
         except Exception as error:
-            gap = Gap(source=source, reason="failed", detail=f"{type(error).__name__}: {error}")
+            gap = Gap(source=source.name, reason="failed", detail=f"{type(error).__name__}: {error}")
             draft.diagnosis = replace(draft.diagnosis, snapshot=replace(before, gaps=(*before.gaps, gap)))
 
-    def _showing_progress(self, text: str) -> contextlib.AbstractContextManager[object]:
-        draft = self._draft
+    def _showing_progress(self, draft: Draft, text: str | None) -> contextlib.AbstractContextManager[object]:
         # A look that may yet find the job healthy must print nothing.
-        if not self._stream or not draft or not draft.is_saved:
+        if not self._stream or not text or not draft.is_saved:
             return contextlib.nullcontext()
         from hangdiag.report.terminal import capture_progress
 

@@ -1,18 +1,18 @@
 """The steps of a report, each taken on every node of the job."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Any, TextIO
 
 from msgspec.structs import replace
 
-from hangdiag.model import Diagnosis, ProcessId, Snapshot, Trigger
+from hangdiag.model import Diagnosis, Snapshot, Trigger
 from hangdiag.model.combine import combine
 from hangdiag.report.stored import BadReport, encode, load_snapshot
 from hangdiag.watch.draft import Draft
 from hangdiag.watch.investigation import Investigation
 from hangdiag.watch.nodes.rounds import Question, Round
 from hangdiag.watch.settings import Settings
+from hangdiag.watch.sources import SOURCES, Query, Source
 from hangdiag.watch.stall_detector import StallDetector
 
 ANSWER_PATIENCE_S = 15.0
@@ -53,25 +53,19 @@ class NodeInvestigation(Investigation):
         patience_s = _HURRIED_PATIENCE_S if trigger == "signal" else ANSWER_PATIENCE_S
         return self._everywhere(Question(verb="look", trigger=trigger), patience_s)
 
-    def _take_native(self, seen: Snapshot, ids: tuple[ProcessId, ...], budget_s: float, ending: bool) -> Snapshot:
-        question = Question(verb="native", processes=ids, budget_s=budget_s, ending=ending)
+    def _take(self, source: Source, seen: Snapshot, query: Query) -> Snapshot:
+        ids, budget_s, ending = query.processes, query.budget_s, query.ending and source.harm != "none"
+        question = Question(verb="deepen", source=source.name, processes=ids, budget_s=budget_s, ending=ending)
         return self._everywhere(question, budget_s + _TRANSIT_S)
-
-    def _take_probe(self, seen: Snapshot, budget_s: float, ending: bool) -> Snapshot:
-        return self._everywhere(Question(verb="probe", budget_s=budget_s, ending=ending), budget_s + _TRANSIT_S)
-
-    def _take_alarms(self, seen: Snapshot) -> Snapshot:
-        return self._everywhere(Question(verb="alarms"), ANSWER_PATIENCE_S)
-
-    def _take_flight_records(self, seen: Snapshot, budget_s: float) -> Snapshot:
-        return self._everywhere(Question(verb="recorder", budget_s=budget_s), budget_s + _TRANSIT_S)
 
     def _everywhere(self, question: Question, patience_s: float) -> Snapshot:
         if (round := self.round) is None:
             return self._do(question)
-        _unless_unwritable(lambda: round.ask(question))
+        with contextlib.suppress(OSError):  # A full disk must not cost this node its own diagnosis.
+            round.ask(question)
         own = self._do(question)
-        _unless_unwritable(lambda: round.share(_stored(own)))
+        with contextlib.suppress(OSError):
+            round.share(_stored(own))
         with contextlib.suppress(OSError):
             for name, answer in round.answers(patience_s):
                 with contextlib.suppress(BadReport):
@@ -84,26 +78,13 @@ class NodeInvestigation(Investigation):
         """This node's part."""
         if question.verb == "look" or self._own is None:
             self._own = super()._look(question.trigger)
-        if self._must_spare(ending=question.ending):
-            return self._own
-        mine = {process.id for process in self._own.processes if process.in_tree}
-        if question.verb == "native" and (ids := tuple(id for id in question.processes if id in mine)):
-            gaps = tuple(gap for gap in self._own.gaps if not (gap.reason == "skipped" and gap.process in ids))
-            self._own = super()._take_native(replace(self._own, gaps=gaps), ids, question.budget_s, question.ending)
-        elif question.verb == "probe":
-            self._own = super()._take_probe(self._own, question.budget_s, question.ending)
-        elif question.verb == "alarms":
-            self._own = super()._take_alarms(self._own)
-        elif question.verb == "recorder":
-            self._own = super()._take_flight_records(self._own, question.budget_s)
+        if question.verb == "deepen" and not self._must_spare(ending=question.ending):
+            source = next(each for each in SOURCES if each.name == question.source)
+            mine = {process.id for process in self._own.processes if process.in_tree}
+            query = Query(tuple(id for id in question.processes if id in mine), question.budget_s, question.ending)
+            self._own = source.add(self._own, query, self.settings)
         return self._own
 
 
 def _stored(snapshot: Snapshot) -> bytes:
     return encode(Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), snapshot=snapshot))
-
-
-def _unless_unwritable(write: Callable[[], None]) -> None:
-    """A full disk must not cost this node its own diagnosis."""
-    with contextlib.suppress(OSError):
-        write()

@@ -18,8 +18,9 @@ _ROLL_CALL_S = 2.0
 class Question(msgspec.Struct, frozen=True, kw_only=True):
     """A pulse asks whether the member's part of the job works. Closing wants no answer."""
 
-    verb: Literal["pulse", "look", "alarms", "native", "recorder", "probe", "close"]
+    verb: Literal["pulse", "look", "deepen", "close"]
     trigger: Trigger = "stall"
+    source: str = ""  # Deepening: which of watch.sources.SOURCES.
     processes: tuple[ProcessId, ...] = ()
     budget_s: float = 0.0
     ending: bool = False

@@ -1,0 +1,88 @@
+"""The sources that go deeper than a passive look. `run`, `attach`, many nodes and Ray all loop over this list."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from hangdiag.capture.recorder_pipe import add_flight_records, has_recorder_pipe
+from hangdiag.diagnose import native_wanted
+from hangdiag.model import Diagnosis, ProcessId, Snapshot
+from hangdiag.watch.settings import Settings
+
+# judge: is this stall a hang? confirm: a proof is about to end the job. report: a report is about to be published.
+Step = Literal["judge", "confirm", "report"]
+
+
+class Query(NamedTuple):
+    processes: tuple[ProcessId, ...]  # Those that were wanted and are on this machine, which may be none.
+    budget_s: float
+    ending: bool  # The job is about to be ended anyway.
+
+
+class Source(NamedTuple):
+    name: str
+    harm: Literal["none", "pause", "script"]  # A script runs in a job that goes on only with --probe.
+    budget_s: float
+    wanted: Callable[[Diagnosis, Settings, Step], tuple[ProcessId, ...]]
+    add: Callable[[Snapshot, Query, Settings], Snapshot]  # Runs on each machine, and imports its collector late.
+    steps: tuple[Step, ...] = ("report",)
+    progress: str | None = None  # Shown on a terminal while it runs.
+
+
+def _every_process(diagnosis: Diagnosis, *_: object) -> tuple[ProcessId, ...]:
+    return tuple(process.id for process in diagnosis.snapshot.processes if process.in_tree)
+
+
+def _add_alarms(seen: Snapshot, *_: object) -> Snapshot:
+    from hangdiag.capture.native.alarms import add_alarms
+
+    return add_alarms(seen)
+
+
+def _wants_native(diagnosis: Diagnosis, settings: Settings, step: Step) -> tuple[ProcessId, ...]:
+    if settings.native == "none":
+        return ()
+    if step == "judge" and diagnosis.verdict == "progressing":  # No option makes us pause more of a healthy job.
+        return native_wanted(diagnosis)
+    if settings.native_all:
+        return _every_process(diagnosis)
+    return native_wanted(diagnosis, whole_chain=settings.native != "auto")
+
+
+def _add_native(seen: Snapshot, query: Query, settings: Settings) -> Snapshot:
+    from hangdiag.capture.native import add_native_stacks
+
+    if not (ids := query.processes):
+        return seen
+    # What was skipped for a job that went on is tried again now.
+    seen = replace(seen, gaps=tuple(gap for gap in seen.gaps if not (gap.reason == "skipped" and gap.process in ids)))
+    return add_native_stacks(
+        seen, ids, collector=settings.native, budget_s=query.budget_s, ending=query.ending, sudo=settings.sudo
+    )
+
+
+def _wants_records(diagnosis: Diagnosis, *_: object) -> tuple[ProcessId, ...]:
+    return _every_process(diagnosis) if has_recorder_pipe(diagnosis.snapshot) else ()
+
+
+def _add_records(seen: Snapshot, query: Query, _: Settings) -> Snapshot:
+    return add_flight_records(seen, budget_s=query.budget_s)
+
+
+def _add_probe(seen: Snapshot, query: Query, settings: Settings) -> Snapshot:
+    from hangdiag.capture.probe import add_probe
+
+    return add_probe(seen, budget_s=query.budget_s, sudo=settings.sudo, ending=query.ending)
+
+
+SOURCES = [
+    Source("alarms", "pause", 13.0, _every_process, _add_alarms, ("confirm",)),
+    Source("native", "pause", 20.0, _wants_native, _add_native, ("judge", "report"), "Reading native stacks"),
+    Source("flight-recorder", "none", 8.0, _wants_records, _add_records),
+    Source("probe", "script", 8.0, _every_process, _add_probe),
+]
+
+
+def sources_for(step: Step, settings: Settings, *, ending: bool) -> list[Source]:
+    return [each for each in SOURCES if step in each.steps and (each.harm != "script" or ending or settings.probe)]
