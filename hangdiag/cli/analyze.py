@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -42,12 +41,14 @@ def analyze(
     except BadInput as error:
         raise click.ClickException(str(error)) from None
 
-    failure = None
+    failure = page = None
     if report_dir is not None:
         from hangdiag.report.folder import ReportFolder
 
+        folder = ReportFolder(report_dir)
         try:
-            ReportFolder(report_dir).write(diagnosis)
+            folder.write(diagnosis)
+            page = folder.place_of("report.html")
         except OSError as error:
             failure = f"cannot write the report to {report_dir}: {error.strerror or error}; choose another --report-dir"
     if as_json:
@@ -55,7 +56,7 @@ def analyze(
     else:
         from hangdiag.report.terminal import print_report
 
-        print_report(diagnosis, sys.stdout, report_dir=None if failure or report_dir is None else Path(report_dir))
+        print_report(diagnosis, sys.stdout, page=page)
     if failure:
         raise click.ClickException(failure)
     context.exit(1 if diagnosis.findings else 0)

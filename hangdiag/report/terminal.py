@@ -1,17 +1,16 @@
 """The short report: the verdict, the cause, the line and the fix first, on about one screen."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from hangdiag.model import Diagnosis, Finding, Snapshot, ThreadGroup
 from hangdiag.report import console, drawing, stacks, wording
 from hangdiag.report.console import Line, Span, prose_spans
 from hangdiag.report.escaping import clip, printable
-from hangdiag.report.folder import ReportFolder
 
 _PREFIX = "hangdiag: "
 _LABEL_WIDTH = len(_PREFIX)
@@ -24,10 +23,10 @@ _QUICK_CAPTURE_S = 0.5
 Section = tuple[str, list[Line]]
 
 
-def print_report(diagnosis: Diagnosis, stream: TextIO, *, report_dir: str | os.PathLike[str] | None = None) -> None:
+def print_report(diagnosis: Diagnosis, stream: TextIO, *, page: Path | None = None) -> None:
     can_draw = console.is_styled(stream) and console.encoding_of(stream).lower().startswith("utf")
     layout = _Layout(diagnosis, console.width_of(stream), drawing.UNICODE if can_draw else drawing.ASCII)
-    console.show(layout.lines(report_dir), stream)
+    console.show(layout.lines(page), stream)
 
 
 def plain_text(diagnosis: Diagnosis) -> str:
@@ -68,14 +67,14 @@ class _Layout:
         self.body_width = width - _LABEL_WIDTH
         self.glyphs = glyphs
 
-    def lines(self, report_dir: str | os.PathLike[str] | None) -> list[Line]:
+    def lines(self, page: Path | None) -> list[Line]:
         findings = self.diagnosis.findings
         heading = self._heading()
         blocks = [
             self._answer(findings[0]) if findings else self._no_answer(),
             self._picture(findings[0]) if findings else [],
             self._background(findings[0]) if findings else [],
-            self._remainder(report_dir),
+            self._remainder(page),
         ]
         left_out: set[str] = set()
         for label in _DISPENSABLE:
@@ -129,10 +128,10 @@ class _Layout:
             ("See", self._text("  ".join(map(printable, finding.links[:3])))),
         ]
 
-    def _remainder(self, report_dir: str | os.PathLike[str] | None) -> list[Section]:
+    def _remainder(self, page: Path | None) -> list[Section]:
         diagnosis = self.diagnosis
         findings = diagnosis.findings
-        pointers = [printable(str(ReportFolder(report_dir).place_of("report.html")))] if report_dir is not None else []
+        pointers = [printable(str(page))] if page else []
         if findings:
             pointers.append(f"`hangdiag explain {printable(findings[0].id)}`")
         return [

@@ -55,7 +55,7 @@ class Draft:
             self._published = True
             problem = self._write_files(diagnosis)
             if self._stream:
-                self._print(diagnosis, self._stream, None if problem else self._report_dir)
+                self._print(diagnosis, self._stream, has_files=not problem)
             if problem:
                 say(f"cannot write the report to {self._report_dir}: {problem}; name another folder with --report-dir")
 
@@ -67,13 +67,13 @@ class Draft:
                 return error.strerror or str(error)
         return None
 
-    def _print(self, diagnosis: Diagnosis, stream: TextIO, report_dir: str | None) -> None:
+    def _print(self, diagnosis: Diagnosis, stream: TextIO, *, has_files: bool) -> None:
         with _contained():
             from hangdiag.report.terminal import print_report
 
             if self._in_job_log:
                 stream.write("\n")  # The job may have stopped in the middle of a line.
-            print_report(diagnosis, stream, report_dir=report_dir)
+            print_report(diagnosis, stream, page=self._folder.place_of("report.html") if has_files else None)
             stream.flush()
         if self._in_job_log and os.environ.get("GITHUB_ACTIONS") == "true":
             with _contained():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import termios
 import threading
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -58,7 +59,7 @@ def _colour_allowed(monkeypatch):
 
 def test_a_lock_cycle_in_full():
     stream = io.StringIO()
-    print_report(samples.lock_cycle(), stream, report_dir="out")
+    print_report(samples.lock_cycle(), stream, page=Path("out/report.html"))
 
     assert stream.getvalue() == """\
 hangdiag: STUCK  Threads each wait for a lock that another one holds  [lock-deadlock, inferred]
