@@ -23,12 +23,7 @@ def _read_pid(context: click.Context, _: click.Parameter, text: str | None) -> i
 @options.switch("watch", "Wait for a stall first.")
 @options.stall_option
 @options.json_option
-@options.default_report_dir_option
-@options.native_option
-@options.native_all_option
-@options.probe_option
-@options.sudo_option
-@options.rules_option
+@options.capture_options
 @click.option("--ray", metavar="ADDRESS", help="In place of a PID, every node of a Ray cluster: auto or HOST:PORT.")
 @click.argument("pid", callback=_read_pid, required=False)
 @click.pass_context

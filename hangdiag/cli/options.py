@@ -46,14 +46,6 @@ stall_option = setting(
     metavar="DURATION",
     help="No progress for this long is a stall: 90, 1.5s, 10m, 2h.  [default: 30s]",
 )
-# Gives `report_dir`, with the default folder.
-default_report_dir_option = setting(
-    "report-dir",
-    fallback=DEFAULTS.report_dir,
-    metavar="DIR",
-    shell_complete=_complete("dir"),
-    help=f"Where to write a report. An earlier one is kept.  [default: {DEFAULTS.report_dir}]",
-)
 # Gives `report_dir`, which is None unless the user set it.
 report_dir_option = setting(
     "report-dir", metavar="DIR", shell_complete=_complete("dir"), help="Also write the report's files to this folder."
@@ -70,13 +62,30 @@ rules_option = setting(
     shell_complete=_complete("file"),
     help="Your own stack signatures, in TOML. May be repeated.",
 )
-native_option = setting(
-    "native",
-    fallback=DEFAULTS.native,
-    type=click.Choice(settings.NATIVE),
-    help="Where native stacks come from. auto takes them only where they can change the diagnosis.  [default: auto]",
-)
-native_all_option = switch("native-all", "Take the native stacks of every process.")
-probe_option = switch("probe", "Allow a small read-only script inside a process that will go on running.")
-sudo_option = switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`.")
 json_option = switch("json", "Print report.json on stdout in place of the text.", "as_json")
+_CAPTURE_OPTIONS: tuple[Callable[[Any], Any], ...] = (
+    setting(
+        "report-dir",
+        fallback=DEFAULTS.report_dir,
+        metavar="DIR",
+        shell_complete=_complete("dir"),
+        help=f"Where to write a report. An earlier one is kept.  [default: {DEFAULTS.report_dir}]",
+    ),
+    setting(
+        "native",
+        fallback=DEFAULTS.native,
+        type=click.Choice(settings.NATIVE),
+        help="Where native stacks come from. auto takes them only where they can change the diagnosis."
+        "  [default: auto]",
+    ),
+    switch("native-all", "Take the native stacks of every process."),
+    switch("probe", "Allow a small read-only script inside a process that will go on running."),
+    switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`."),
+    rules_option,
+)
+
+
+def capture_options(command: Command) -> Command:
+    for option in reversed(_CAPTURE_OPTIONS):
+        command = option(command)
+    return command

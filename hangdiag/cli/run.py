@@ -41,12 +41,7 @@ Send hangdiag SIGUSR1 for a report at any time. A job that has a handler for it 
     fallback=options.DEFAULTS.adopt_orphans,
 )
 @options.setting("progress", metavar="REGEX", help="Count only matching lines of output as progress.")
-@options.default_report_dir_option
-@options.native_option
-@options.native_all_option
-@options.probe_option
-@options.sudo_option
-@options.rules_option
+@options.capture_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def run(command: tuple[str, ...], **settings: Any) -> None:
     """Run a command as it would run alone. If it stalls or times out, say why.

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Basis, Finding, Step
 from hangdiag.report import wording
 from hangdiag.report.chains import abridge, cycle_start, telling_rows
@@ -38,7 +39,7 @@ def chain_lines(finding: Finding, width: int, glyphs: Glyphs, limit: int) -> lis
     side = Span(_NO_GUTTER)
     for step in shown:
         if isinstance(step, int):
-            lines.append([side, Span(f"... {wording.count(step, 'more link')}", "dim")])
+            lines.append([side, Span(f"... {plural(step, 'more link')}", "dim")])
             continue
         if step is start:
             entry, side = Span(glyphs.loop_top, "red"), Span(glyphs.loop_side, "red")
@@ -96,5 +97,5 @@ def rank_lines(finding: Finding, width: int, glyphs: Glyphs, limit: int) -> list
         ]
         lines.append([*line, Span(glyphs.cause, "bold red")] if row.is_cause else line)
     if left_out:
-        lines.append([Span(f"and {wording.count(left_out, 'rank')} in other places", "dim")])
+        lines.append([Span(f"and {plural(left_out, 'rank')} in other places", "dim")])
     return lines

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Diagnosis, Finding, Frame, Gap, Location, Process, Snapshot, Step, ThreadGroup
 from hangdiag.report.escaping import printable, prose
 
@@ -71,7 +72,7 @@ def circumstances(snapshot: Snapshot) -> str:
         parts.append(printable(shlex.join([os.path.basename(command[0]), *command[1:]]), NAME_LIMIT))
     if len(inside) > 1:
         hosts = len({process.host for process in inside} - {None})
-        parts.append(count(len(inside), "process") + (f" on {hosts:,} hosts" if hosts > 1 else ""))
+        parts.append(plural(len(inside), "process") + (f" on {hosts:,} hosts" if hosts > 1 else ""))
     elif inside and inside[0].pid is not None:
         parts.append(f"pid {inside[0].pid}")
     after = f" after {duration(snapshot.watched_s)}" if snapshot.watched_s else ""
@@ -98,10 +99,6 @@ def process_name(process: Process) -> str:
     rank = "" if process.rank is None else f"rank {process.rank}"
     pid = "" if process.pid is None else f"pid {process.pid}"
     return ", ".join(filter(None, (rank, pid))) or printable(process.name or "process", NAME_LIMIT)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
 def duration(seconds: float) -> str:

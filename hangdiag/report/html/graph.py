@@ -3,6 +3,7 @@
 import textwrap
 from typing import NamedTuple
 
+from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Finding, Step
 from hangdiag.report import wording
 from hangdiag.report.chains import abridge, cycle_start
@@ -58,7 +59,7 @@ def draw(finding: Finding) -> Picture | None:
     y = 10
     for step in abridge(finding.chain, _STEP_LIMIT):
         if isinstance(step, int):
-            boxes.append(_note(y, f"{wording.count(step, 'more link')}"))
+            boxes.append(_note(y, f"{plural(step, 'more link')}"))
             y += boxes[-1].height
             arrows.append(Arrow(f"M64 {y}v22", "", []))
             y += 24

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Diagnosis, Process
 from hangdiag.report import wording
 from hangdiag.report.escaping import printable
@@ -77,7 +78,7 @@ def _facts(process: Process, name_host: bool) -> str:
         process.forked_without_exec and "forked",
         not process.in_tree and "outside the job",
         process.python_version and f"Python {process.python_version}",
-        threads and wording.count(threads, "thread"),
+        threads and plural(threads, "thread"),
         name_host and process.host and f"on {process.host}",
     )
     return ", ".join(str(fact) for fact in facts if fact)

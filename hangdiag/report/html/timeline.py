@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Event, Snapshot
 from hangdiag.report import wording
 
@@ -75,7 +76,7 @@ def _happened(event: Event) -> str:
     if event.kind == "thread-exited":
         return f"thread {event.name or event.tid} of {process} ended"
     if event.kind == "forked":
-        threads = f", which had {wording.count(event.parent_threads, 'thread')}" if event.parent_threads else ""
+        threads = f", which had {plural(event.parent_threads, 'thread')}" if event.parent_threads else ""
         return f"{process} was forked" + (f" from {_pid(event.parent)}{threads}" if event.parent else "")
     process += f" ({event.name})" if event.name else ""
     if event.signal:
