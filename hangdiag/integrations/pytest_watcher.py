@@ -137,7 +137,7 @@ class _PytestWatcher:
         if not request.done:
             watcher.give_up(request)
         if hung and self._connected and self._phase and self._phase.test.name == hung.test.name:
-            if request.excused:
+            if request.is_called_off:
                 self._restart_timeout()
             else:
                 self._end(hung, request)
@@ -174,14 +174,14 @@ class _PytestWatcher:
         detector = StallDetector(self._target.pid, stall_s=stall_s, history=self._history.events, sudo=settings.sudo)
         if sys.platform == "linux":  # Elsewhere capture numbers threads in its own way.
             detector.goals = (thread_id(self._target.pid, tid),)
-        return Investigation(detector, settings, sys.stderr, in_job_log=True, amend=self._amend, excuses=_excuses)
+        return Investigation(detector, settings, sys.stderr, in_job_log=True, amend=self._amend, is_no_hang=_is_no_hang)
 
     def _amend(self, snapshot: Snapshot) -> Snapshot:
         phase = self._phase
         return replace(snapshot, test=phase.test if phase else None)
 
 
-def _excuses(diagnosis: Diagnosis) -> bool:
+def _is_no_hang(diagnosis: Diagnosis) -> bool:
     """Somebody is at a debugger's prompt; or a test's timeout ran out in a slow import, which is no test."""
     snapshot = diagnosis.snapshot
     if diagnosis.verdict == "progressing" and not (snapshot.test and snapshot.test.phase in _TEST_PHASES):

@@ -34,11 +34,11 @@ class Investigation:
         *,
         in_job_log: bool = False,
         amend: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
-        excuses: Callable[[Diagnosis], bool] = lambda _: False,
+        is_no_hang: Callable[[Diagnosis], bool] = lambda _: False,
         is_handling_signal: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`amend` adds what only the caller knows to each snapshot. `excuses` picks out waits that are no hang."""
-        self.excuses = excuses
+        """`amend` adds what only the caller knows to each snapshot. `is_no_hang` overrules a diagnosis."""
+        self.is_no_hang = is_no_hang
         self.detector = detector
         self.settings = settings
         self.countdown = Countdown(settings.kill_after)
@@ -57,7 +57,7 @@ class Investigation:
         draft = self._begin("stall")
         quiet_s = draft.diagnosis.snapshot.quiet_s or 0
         self.stall = Stall(time.monotonic() - quiet_s, spins=quiet_s < _SPINS_BELOW_S)
-        if self.excuses(draft.diagnosis):
+        if self.is_no_hang(draft.diagnosis):
             self.discard()
             return None
         if draft.diagnosis.verdict == "stuck" and self.is_fatal(draft.diagnosis):

@@ -31,7 +31,7 @@ class Request:
         self.has_look = False
         self.done = False
         self.is_overdue = False  # It is --kill-after that ends the job.
-        self.excused = False  # The capture found no reason to end the job after all.
+        self.is_called_off = False  # The capture found no reason to end the job after all.
         self.is_another_nodes = False  # Another hangdiag of the job has written the report, and says why it ends.
         self.diagnosis: Diagnosis | None = None
 
@@ -40,11 +40,14 @@ class WatchThread:
     kill_after_flag = "--kill-after"
 
     def __init__(
-        self, build: Callable[[], Investigation], wake: Callable[[], None], excused: Callable[[], bool] = lambda: False
+        self,
+        build: Callable[[], Investigation],
+        wake: Callable[[], None],
+        is_winding_down: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`build` runs in the thread. `wake` says that there is news. No stall is looked for while `excused`."""
+        """`build` runs in the thread. `wake` says that there is news. A job that is winding down cannot stall."""
         self.fatal_stall: Request | None = None  # Set when a stall ends the job; do that once it is done.
-        self._excused = excused
+        self._is_winding_down = is_winding_down
         self._build = build
         self._wake = wake
         self._investigation: Investigation | None = None
@@ -93,7 +96,7 @@ class WatchThread:
 
     def finish(self, patience_s: float) -> None:
         """Let a capture under way release its processes and complete its files, and start no other."""
-        self._excused = lambda: True
+        self._is_winding_down = lambda: True
         self._capturing.acquire(timeout=patience_s)
 
     def _run(self) -> None:
@@ -122,7 +125,7 @@ class WatchThread:
         if self._progressed:
             self._progressed = False
             investigation.detector.note_progress()
-        if self.fatal_stall or (self._excused() and not request):
+        if self.fatal_stall or (self._is_winding_down() and not request):
             return _RESTING_S
         detector, countdown = investigation.detector, investigation.countdown
         if request and not request.done:
@@ -144,8 +147,10 @@ class WatchThread:
 
     def _serve(self, investigation: Investigation, request: Request) -> None:
         draft = investigation.capture(request.trigger)
-        request.excused = investigation.excuses(draft.diagnosis)
-        if not request.excused and any(process.state != "zombie" for process in draft.diagnosis.snapshot.processes):
+        request.is_called_off = investigation.is_no_hang(draft.diagnosis)
+        if not request.is_called_off and any(
+            process.state != "zombie" for process in draft.diagnosis.snapshot.processes
+        ):
             investigation.deepen(draft, ending=request.ending, due=request.due)
             request.diagnosis = draft.diagnosis
             investigation.publish(draft)
@@ -181,11 +186,11 @@ class WatchThread:
         investigation.deepen(draft, ending=is_overdue or investigation.confirm(draft))
         diagnosis = request.diagnosis = draft.diagnosis
         if is_overdue:
-            request.excused = diagnosis.verdict == "progressing" or self._has_moved_on()
+            request.is_called_off = diagnosis.verdict == "progressing" or self._has_moved_on()
         else:
-            request.excused = not investigation.is_fatal(diagnosis)
+            request.is_called_off = not investigation.is_fatal(diagnosis)
         investigation.publish(draft)
-        if request.excused:
+        if request.is_called_off:
             self._leave_running(investigation)
 
     def _leave_running(self, investigation: Investigation) -> None:
@@ -198,7 +203,7 @@ class WatchThread:
         say(f"the job is left running, and {outlook}")
 
     def _has_moved_on(self) -> bool:
-        return self._progressed or self._excused()
+        return self._progressed or self._is_winding_down()
 
     def _recover(self, error: Exception, owed: Request | None) -> None:
         if owed:

@@ -26,14 +26,14 @@ class NodeWatchThread(WatchThread):
         mailbox: Mailbox,
         build: Callable[[], Investigation],
         wake: Callable[[], None],
-        excused: Callable[[], bool],
+        is_winding_down: Callable[[], bool],
     ) -> None:
         self._mailbox = mailbox
         self._following = False
         self._reported_at = -math.inf
         self._ask_again_at = math.inf  # The node that this one waits for may die, and then it will not ask.
         self._back_off = 1
-        super().__init__(build, wake, excused)
+        super().__init__(build, wake, is_winding_down)
 
     def give_up(self, request: Request) -> None:
         if self._following:  # The report is the leader's to write.
@@ -48,7 +48,7 @@ class NodeWatchThread(WatchThread):
         if not self.fatal_stall and self._mailbox.is_summoned():
             with self._capturing, self._turn(node):
                 pass
-        elif not self.fatal_stall and not self._excused() and time.monotonic() >= self._ask_again_at:
+        elif not self.fatal_stall and not self._is_winding_down() and time.monotonic() >= self._ask_again_at:
             self._ask_again_at = math.inf
             if not node.detector.expects_progress and node.detector.quiet_s >= node.settings.stall:
                 with self._capturing:
@@ -80,7 +80,7 @@ class NodeWatchThread(WatchThread):
         return None
 
     def _is_served(self, request: Request) -> bool:
-        is_ending = bool(self.fatal_stall and not self.fatal_stall.excused)
+        is_ending = bool(self.fatal_stall and not self.fatal_stall.is_called_off)
         return is_ending or (not request.ending and time.monotonic() - self._reported_at < _SAME_REQUEST_S)
 
     @contextlib.contextmanager
@@ -101,7 +101,7 @@ class NodeWatchThread(WatchThread):
             yield True
         finally:
             owed = self.fatal_stall or request
-            ending = bool(owed and owed.ending and not owed.excused)
+            ending = bool(owed and owed.ending and not owed.is_called_off)
             closing = Question(verb="close", ending=ending, reported=node.has_reported)
             if node.stall is not judged_before and node.countdown.runs_for(node.stall):
                 closing = replace(closing, stalled_s=time.monotonic() - node.stall.began, spins=node.stall.spins)
@@ -127,7 +127,7 @@ class NodeWatchThread(WatchThread):
             if closing and closing.ending:
                 self._expect_the_end()
             elif self.fatal_stall:
-                self.fatal_stall.excused = True
+                self.fatal_stall.is_called_off = True
             self._close(node, closing or Question(verb="close"))
 
     def _expect_the_end(self) -> None:

@@ -189,7 +189,7 @@ class _Supervisor:
             self._await(request, due)
         except Exception as error:
             say_internal_error(error, " during the capture")
-        if stall and stall.excused:
+        if stall and stall.is_called_off:
             self._watch().fatal_stall = None
             self.wake()
             return None
@@ -225,7 +225,7 @@ class _Supervisor:
     def _orphans(self) -> set[int]:
         return set(adopted_children()) - self._strangers - {self._pid}
 
-    def _is_excused(self) -> bool:
+    def _is_winding_down(self) -> bool:
         return self._forwarder.is_cancelling() or self._status is not None
 
     def _build_delivery(self) -> Delivery:
@@ -239,9 +239,9 @@ class _Supervisor:
         if self._mailbox and not self._watcher:
             from hangdiag.watch.nodes.watch_thread import NodeWatchThread
 
-            self._watcher = NodeWatchThread(self._mailbox, self._build_investigation, self.wake, self._is_excused)
+            self._watcher = NodeWatchThread(self._mailbox, self._build_investigation, self.wake, self._is_winding_down)
         if not self._watcher:
-            self._watcher = WatchThread(self._build_investigation, self.wake, self._is_excused)
+            self._watcher = WatchThread(self._build_investigation, self.wake, self._is_winding_down)
         return self._watcher
 
     def _build_investigation(self) -> Investigation:
