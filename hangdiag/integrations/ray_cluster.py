@@ -77,8 +77,7 @@ class _Cluster:
         self._parts: dict[str, Snapshot] = {}
         self._gaps: list[Gap] = []
 
-    def look(self) -> Diagnosis:
-        self._nodes, self._gaps = {node["NodeID"]: node for node in self._ray.nodes() if node["Alive"]}, []
+    def _ask_nodes(self) -> dict[str, ray_node.NodeAnswer]:
         jobs = [job for job in self._ray._private.state.jobs() if not job["IsDead"]]
         own_job = self._ray.get_runtime_context().get_job_id()
         drivers = [(job["DriverIPAddress"], job["DriverPid"]) for job in jobs if job["JobID"] != own_job]
@@ -89,11 +88,14 @@ class _Cluster:
             )
             for id, node in self._nodes.items()
         }
-        answers = {
+        return {
             id: msgspec.msgpack.decode(data, type=ray_node.NodeAnswer)
             for id, data in self._on_nodes(ray_node.look, arguments).items()
         }
-        if not answers:
+
+    def look(self) -> Diagnosis:
+        self._nodes, self._gaps = {node["NodeID"]: node for node in self._ray.nodes() if node["Alive"]}, []
+        if not (answers := self._ask_nodes()):
             raise BadTarget(f"no node could be read: {self._gaps[0].detail}. {self._gaps[0].remedy}")
         tables = self._tables()
         ids = {Place(id, each.pid or 0): each.id for id, part in answers.items() for each in part.snapshot.processes}

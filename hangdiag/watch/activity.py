@@ -33,16 +33,8 @@ def sample_of(at: float, process: Process, thread: Thread, counters: Counters | 
     # Only the memory reader knows whether the interpreter is finalizing, and only it reads variables.
     blind = bool(thread.python) and process.finalizing is None
     place = hash(tuple((frame.function, frame.line) for frame in thread.python or ())) if blind else None
-    return Sample(
-        at,
-        counters or _NO_COUNTERS,
-        digest,
-        parked,
-        socket_bytes,
-        bool(thread.wants_gil),
-        thread.state == "running",
-        place,
-    )
+    running = thread.state == "running"
+    return Sample(at, counters or _NO_COUNTERS, digest, parked, socket_bytes, bool(thread.wants_gil), running, place)
 
 
 class Track:
@@ -71,9 +63,8 @@ class Track:
             self.changed_at, self._change = sample.at, change
         elif self._change in ("stack", "values") and sample.digest and _between(before, sample).is_busy:
             # It is back where it was before, so what looked new since then was only another part of its loop.
-            self.changed_at, self._change = min(
-                self._states[_state(sample)], (self.changed_at, self._change), key=_when
-            )
+            first_seen, current = self._states[_state(sample)], (self.changed_at, self._change)
+            self.changed_at, self._change = min(first_seen, current, key=lambda each: each[0])
         self._samples.append(sample)
         return change
 
@@ -92,11 +83,7 @@ class Track:
         if is_new:
             same_calls = now.digest and before.digest and now.digest.calls == before.digest.calls
             return "values" if same_calls else "stack"
-        if self._is_task or (now.wants_gil and before.wants_gil):
-            return None
-        if now.place is not None and not now.wants_gil:
-            return "computing"  # It ran, and we cannot see its variables, so it may have got somewhere.
-        return "computing" if _between(before, now).is_busy and self._hides_progress(before, now) else None
+        return "computing" if not self._is_task and _may_be_computing(before, now) else None
 
     def _remember(self, sample: Sample) -> bool:
         if _state(sample) in self._states:
@@ -105,15 +92,6 @@ class Track:
             self._states.clear()
         self._states[_state(sample)] = sample.at, "values"
         return True
-
-    @staticmethod
-    def _hides_progress(before: Sample, now: Sample) -> bool:
-        if now.digest is None or before.digest is None:
-            return True
-        if now.digest.backtracking:
-            return False
-        one_native_call = now.digest.instruction == before.digest.instruction and now.digest.in_call
-        return now.digest.opaque or one_native_call or not now.digest.in_while
 
     def activity(self, window_s: float) -> Activity:
         now = self.latest
@@ -140,8 +118,20 @@ def _state(sample: Sample) -> object:
     return (sample.digest.calls, sample.digest.values) if sample.digest else sample.place
 
 
-def _when(change: tuple[float, Change | None]) -> float:
-    return change[0]
+def _may_be_computing(before: Sample, now: Sample) -> bool:
+    """For a thread that has run, but is in a state that was seen before."""
+    if now.wants_gil and before.wants_gil:
+        return False
+    if now.place is not None and not now.wants_gil:
+        return True  # We cannot see its variables, so it may have got somewhere.
+    return _between(before, now).is_busy and _hides_progress(before.digest, now.digest)
+
+
+def _hides_progress(before: Digest | None, now: Digest | None) -> bool:
+    if now is None or before is None:
+        return True
+    one_native_call = now.instruction == before.instruction and now.in_call
+    return not now.backtracking and (now.opaque or one_native_call or not now.in_while)
 
 
 def _between(first: Sample, last: Sample) -> Activity:

@@ -179,6 +179,14 @@ class StallDetector:
         is_one_part = any(each.rank is not None for each in look.processes)  # The proof may lie on another machine.
         if thorough and (self._assessment.proof.stood_s is not None or is_one_part):
             snapshot = replace(snapshot, processes=tuple(self._observer.audited(snapshot.processes)))
+        self._note_moment(look, cpu_s, io_bytes)
+        self._looked_at, self._look_cost_s = look.at, time.process_time() - cpu_before
+        quiet_s = round(max(look.at - self._progress_at, 0), 2)
+        snapshot = replace(snapshot, quiet_s=quiet_s, timeline=tuple(self._timeline))
+        self.latest = snapshot if root and root.state != "zombie" else self.latest
+        return snapshot
+
+    def _note_moment(self, look: Look, cpu_s: float, io_bytes: int) -> None:
         progress_before = self._progress_at
         if self._assessment.quiet_s is not None and not self._pattern:
             self._note_progress(look.at - self._assessment.quiet_s)
@@ -188,11 +196,6 @@ class StallDetector:
             self._timeline.append(
                 Moment(at_s=at_s, cpu=cores, io_bytes=io_bytes, processes=len(look.processes), progress=moved)
             )
-        self._looked_at, self._look_cost_s = look.at, time.process_time() - cpu_before
-        quiet_s = round(max(look.at - self._progress_at, 0), 2)
-        snapshot = replace(snapshot, quiet_s=quiet_s, timeline=tuple(self._timeline))
-        self.latest = snapshot if root and root.state != "zombie" else self.latest
-        return snapshot
 
     def _with_gil_waiters(self, process: Process, look: Look) -> Process:
         """One is often caught awake, as it asks again every 5 ms. It still waits if the holder has not run since."""

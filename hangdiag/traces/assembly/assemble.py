@@ -89,10 +89,7 @@ def _parents(found: list[Subject]) -> dict[Subject, Subject]:
 
 def _process(subject: Subject, process_id: ProcessId, parent: ProcessId | None) -> Process:
     dumps = subject.dumps
-    stacks = [stack for stack in merged_stacks(dumps) if _is_shown(stack) or stack.tid or stack.ident]
-    for stack in stacks:
-        if stack.tid and stack.tid == subject.pid:
-            stack.is_main = True
+    stacks = _stacks(subject)
     name = _last(dump.name for dump in dumps)
     collectives = {(each.operation, each.sequence): each for dump in dumps for each in dump.collectives}
     is_forked = any(stack.is_forked for stack in stacks)
@@ -110,6 +107,14 @@ def _process(subject: Subject, process_id: ProcessId, parent: ProcessId | None) 
         world_size=_last(dump.world_size for dump in dumps),
         collectives=tuple(collectives.values()) or None,
     )
+
+
+def _stacks(subject: Subject) -> list[Stack]:
+    stacks = [stack for stack in merged_stacks(subject.dumps) if _is_shown(stack) or stack.tid or stack.ident]
+    for stack in stacks:
+        if stack.tid and stack.tid == subject.pid:
+            stack.is_main = True
+    return stacks
 
 
 def _threads(stacks: list[Stack], process_id: ProcessId) -> tuple[Thread, ...]:

@@ -22,6 +22,14 @@ class Subject:
     files_by_tool: dict[str, str] = field(default_factory=dict)
     main_places: dict[str, list[Place]] = field(default_factory=dict)  # By tool, one for each dump.
 
+    def add(self, dump: Dump, main: Stack | None) -> None:
+        self.dumps.append(dump)
+        self.pid, self.main = self.pid or dump.pid, main or self.main
+        self.rank = dump.rank if self.rank is None else self.rank
+        self.files_by_tool[dump.tool] = dump.stream[0]
+        if main and not main.is_empty and dump.tool not in _SIDE_TOOLS:
+            self.main_places.setdefault(dump.tool, []).append(place(main))
+
 
 def subjects(dumps: Iterable[Dump]) -> list[Subject]:
     found: list[Subject] = []
@@ -29,27 +37,26 @@ def subjects(dumps: Iterable[Dump]) -> list[Subject]:
     latest: dict[tuple[str, ...], Subject] = {}
     for dump in dumps:
         main = next((stack for stack in dump.stacks if stack.seems_main()), None)
-        dump.pid = dump.pid or (main.tid if main and dump.platform != "darwin" else None)
-        # Children write to their parent's output, and so get its label.
-        dump.pid = dump.pid or (None if _is_child(dump, main) else dump.labelled_pid)
+        dump.pid = dump.pid or _implied_pid(dump, main)
         keys = list(_keys(dump, main))
-        candidates = ((key[0], known.get(key)) for key in keys)
-        subject = next((each for kind, each in candidates if each and _is_same(each, dump, main, kind)), None)
+        subject = next((known[key] for key in keys if key in known and _is_same(known[key], dump, main, key[0])), None)
         if subject is None and (previous := latest.get(dump.stream)) and _completes(previous, dump, main):
             subject = previous
         if subject is None:
             subject = Subject(dump.stream, _is_child(dump, main))
             found.append(subject)
-        subject.dumps.append(dump)
-        subject.pid, subject.main = subject.pid or dump.pid, main or subject.main
-        subject.rank = dump.rank if subject.rank is None else subject.rank
-        subject.files_by_tool[dump.tool] = dump.stream[0]
-        if main and not main.is_empty and dump.tool not in _SIDE_TOOLS:
-            subject.main_places.setdefault(dump.tool, []).append(place(main))
+        subject.add(dump, main)
         known |= dict.fromkeys((key for key in keys if key[0] != "rank" or not subject.is_child), subject)
         if not subject.is_child or dump.stream not in latest:
             latest[dump.stream] = subject
     return found
+
+
+def _implied_pid(dump: Dump, main: Stack | None) -> int | None:
+    if main and main.tid and dump.platform != "darwin":
+        return main.tid
+    # Children write to their parent's output, and so get its label.
+    return None if _is_child(dump, main) else dump.labelled_pid
 
 
 def _keys(dump: Dump, main: Stack | None) -> Iterator[tuple[object, ...]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from hangdiag.model import Frame
 from hangdiag.traces.dumps import Dump, Stack
 from hangdiag.traces.formats.exceptions import is_error
 
@@ -26,20 +27,24 @@ def merged_stacks(dumps: list[Dump]) -> list[Stack]:
         became: dict[Stack, Stack] = {}
         shown: set[Stack] = set()
         for stack in dump.stacks:
-            matches = (known.get(key) for key in _keys(stack, dump))
+            matches = map(known.get, _keys(stack, dump))
             same = next((m for m in matches if m in stacks and m not in shown and _may_be(m, stack)), None)
-            if same:
+            if same and not _says_less(stack, same):
                 _update(same, stack, is_same_tool=stacks[same] == dump.tool)
             thread = became[stack] = same or stack
             shown.add(thread)
             if dump.tool != "traceback" or not same:
                 stacks[thread] = dump.tool
             known |= dict.fromkeys(_keys(thread, dump), thread)
-        for stack, thread in became.items():
-            thread.awaited_by = [became[waiter] for waiter in stack.awaited_by] or thread.awaited_by
+        _carry_over_waiters(became)
         if _is_whole(dump, became):
             stacks = {stack: tool for stack, tool in stacks.items() if tool != dump.tool or stack in shown}
     return list(stacks)
+
+
+def _carry_over_waiters(became: dict[Stack, Stack]) -> None:
+    for stack, thread in became.items():
+        thread.awaited_by = [became[waiter] for waiter in stack.awaited_by] or thread.awaited_by
 
 
 def _keys(stack: Stack, dump: Dump) -> Iterator[object]:
@@ -63,14 +68,15 @@ def _may_be(known: Stack, stack: Stack) -> bool:
     )
 
 
+def _says_less(later: Stack, known: Stack) -> bool:
+    if not known.raised:  # A live stack says more than an exception does.
+        return bool(later.raised) and not known.is_empty and place(later) != place(known)
+    return is_error(later) and not is_error(known)  # What failed during the clean-up is not what it waited for.
+
+
 def _update(known: Stack, later: Stack, *, is_same_tool: bool) -> None:
-    if later.raised and not known.is_empty and not known.raised and place(later) != place(known):
-        return  # A live stack says more than an exception does.
-    if is_error(later) and known.raised and not is_error(known):
-        return  # What failed during the clean-up is not what it waited for.
     if later.python and not _is_part(later, known):
-        sources = {(frame.name, frame.line): frame.source for frame in known.python if frame.source}
-        known.python = deque(replace(f, source=f.source or sources.get((f.name, f.line))) for f in later.python)
+        known.python = _with_sources(later.python, known.python)
         known.raised, known.operands = later.raised, later.operands or known.operands
     # A debugger shows the native frames that py-spy leaves out.
     if len(later.native) >= len(known.native) or (is_same_tool and later.native and not _is_part(later, known)):
@@ -81,6 +87,11 @@ def _update(known: Stack, later: Stack, *, is_same_tool: bool) -> None:
     for fact in _SINGLE_FACTS:
         if (value := getattr(later, fact)) is not None:
             setattr(known, fact, value)
+
+
+def _with_sources(frames: deque[Frame], earlier: deque[Frame]) -> deque[Frame]:
+    sources = {(frame.name, frame.line): frame.source for frame in earlier if frame.source}
+    return deque(replace(f, source=f.source or sources.get((f.name, f.line))) for f in frames)
 
 
 def _is_part(later: Stack, known: Stack) -> bool:

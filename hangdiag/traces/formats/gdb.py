@@ -56,7 +56,7 @@ class GdbReader(DebuggerReader):
             self._flush()
             self._pending, self._py_bt = (int(frame["number"]), [text[frame.end() :]]), None
             return True
-        if self._read_session(text):
+        if self._read_selection(text) or self._read_session(text):
             return True
         if self._pending and _continues(self._pending[1], text):
             self._pending[1].append(text)
@@ -80,7 +80,8 @@ class GdbReader(DebuggerReader):
                     stack.syscall = replace(stack.syscall, mutex_owner=owner)
         self._selected, self._owners = None, []
 
-    def _read_session(self, text: str) -> bool:
+    def _read_selection(self, text: str) -> bool:
+        """The lines that say whose frames come next."""
         if prompt := _PROMPT.match(text):
             self.pause()
             self.current, self._command = self._selected, text[prompt.end() :]
@@ -91,7 +92,12 @@ class GdbReader(DebuggerReader):
             thread = self._select(listed["number"], listed[0])
             self._selected = thread if listed["selected"] else self._selected
             self._pending = (0, [text[listed.end() :]]) if text[listed.end() :] else None
-        elif text.startswith("Traceback (most recent call first)"):
+        else:
+            return False
+        return True
+
+    def _read_session(self, text: str) -> bool:
+        if text.startswith("Traceback (most recent call first)"):
             self.pause()
             self._py_bt, self._wants_source = self.current or self._selected or self.new_stack(self.dump), False
             self._py_bt.python.clear()

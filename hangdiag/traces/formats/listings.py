@@ -5,7 +5,7 @@ import re
 from hangdiag.model import Task
 from hangdiag.normalise.frames import native_frame
 from hangdiag.traces.dumps import Dump, Stack
-from hangdiag.traces.formats.reader import Reader, Stream, file_line, frame_of, has_source, indent, is_pointer
+from hangdiag.traces.formats.reader import Reader, Stream, has_source, indent, is_pointer, traceback_frame
 
 _HEADINGS = {
     "pytest-timeout": r"[~+]* ?Stack of (?P<name>.{1,200}?) \((?P<ident>\d{1,20})\)(?: ?[~+]*$| [~+])",
@@ -42,14 +42,15 @@ class ListingReader(Reader):
                 if heading := pattern.match(text):
                     self._start_thread(tool, heading.groupdict())
                     return True
-        if self._stack is None or not self._stack.python:
-            return False
-        if wanted and text and (indent(line) > self._frame_indent or not self._frame_indent):
+        return bool(self._stack and self._stack.python and self._read_detail(self._stack, line, text, wanted))
+
+    def _read_detail(self, stack: Stack, line: str, text: str, wants_source: bool) -> bool:
+        if wants_source and text and (indent(line) > self._frame_indent or not self._frame_indent):
             if text not in ("Arguments:", "Locals:") and not text.startswith(("Traceback (", "+++", "~~~")):
-                self._stack.set_source(text, inner=True)
+                stack.set_source(text, inner=True)
                 return True
             return False
-        self._wants_source = wanted and not text
+        self._wants_source = wants_source and not text
         return is_pointer(line) or indent(line) > self._frame_indent > 0
 
     def pause(self) -> None:
@@ -62,24 +63,16 @@ class ListingReader(Reader):
                 symbol, library = text[native.end() :], ""
             file = None if native["file"] == "???" else native["file"]
             stack.add(native_frame(symbol, library[:-1] or None, file, int(native["line"])), native=True, inner=True)
-        elif (match := file_line(text.removeprefix("(Python) "))) and (match["comma"] or not match["line"]):
-            stack.add(frame_of(match), inner=True)
-            self._wants_source = has_source(stack.python[0])
+        elif frame := traceback_frame(text.removeprefix("(Python) ")):
+            stack.add(frame, inner=True)
+            self._wants_source = has_source(frame)
         else:
             return False
         return True
 
     def _start_thread(self, tool: str, heading: dict[str, str | None]) -> None:
-        pid, tid, ident = (int(heading.get(key) or 0) or None for key in ("pid", "tid", "ident"))
-        name, status = heading.get("name"), (heading.get("status") or "").lower()
-        stack = Stack(tid=tid, ident=ident, name=None if name == "<unknown>" else name)
-        if tool == "asyncio":
-            stack.task, stack.label = Task(), name
-        elif tool != "pytest-timeout" and tool != "python" and heading:
-            stack.holds_gil = "has the gil" in status or "has gil" in status
-            stack.wants_gil = "waiting for" in status or None
-            stack.is_main = "main thread" in status or None
-        identity = tid or ident or name
+        pid, stack = _number(heading, "pid"), _stack_under(heading, tool)
+        identity = stack.tid or stack.ident or heading.get("name")
         # pystack gives no pid, but ends each process with its main thread.
         has_ended = self._dump and tool == "pystack" and self._dump.stacks[-1].seems_main()
         if self._dump is None or self._dump.tool != tool or pid or has_ended or identity in self._seen:
@@ -87,3 +80,20 @@ class ListingReader(Reader):
             self._dump.pid = pid
         self._seen.add(identity or object())
         self._stack = self.new_stack(self._dump, stack)
+
+
+def _stack_under(heading: dict[str, str | None], tool: str) -> Stack:
+    name, status = heading.get("name"), (heading.get("status") or "").lower()
+    stack = Stack(tid=_number(heading, "tid"), ident=_number(heading, "ident"))
+    stack.name = None if name == "<unknown>" else name
+    if tool == "asyncio":
+        stack.task, stack.label = Task(), name
+    elif "status" in heading:
+        stack.holds_gil = "has the gil" in status or "has gil" in status
+        stack.wants_gil = "waiting for" in status or None
+        stack.is_main = "main thread" in status or None
+    return stack
+
+
+def _number(heading: dict[str, str | None], key: str) -> int | None:
+    return int(heading.get(key) or 0) or None

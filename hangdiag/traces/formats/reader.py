@@ -73,6 +73,12 @@ def frame_of(match: re.Match[str]) -> Frame:
     return python_frame(match["function"], match["file"], int(number) if number.isdecimal() else None)
 
 
+def traceback_frame(line: str) -> Frame | None:
+    """Not a frame of faulthandler's, which come in the other order."""
+    match = file_line(line)
+    return frame_of(match) if match and (match["comma"] or not match["line"]) else None
+
+
 def has_source(frame: Frame) -> bool:
     """Whether a traceback can show this frame's line."""
     return not (frame.file or "<").startswith(("<string", "<frozen importlib", "<stdin"))

@@ -4,11 +4,12 @@ import re
 from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 
 from hangdiag.model import Frame
 from hangdiag.traces.dumps import Dump, Stack
 from hangdiag.traces.formats.exceptions import CHAIN_MARKS, exception_name, join_chain, set_raised
-from hangdiag.traces.formats.reader import Reader, Stream, file_line, frame_of, has_source, indent, is_pointer
+from hangdiag.traces.formats.reader import Reader, Stream, has_source, indent, is_pointer, traceback_frame
 
 _HEADER = re.compile(r"(?:[\w ]{0,40} )?(?:[Tt]raceback|Stack) \(most recent call last\):?$")
 _ELSEWHERE = re.compile(r".{0,100}\b(?:created|allocated) at:? \(most recent call last\)|Call stack:$")
@@ -17,6 +18,7 @@ _THREAD_HEADING = re.compile(r"[-=#*~ ]{0,100}(?:Main ?)?Thread\b[^.]{0,100}$")
 _THREAD = re.compile(r"Exception in thread (.{1,200}):$")
 _PROCESS = re.compile(r"Process ([A-Za-z_<][^:]{0,100}(?::\d+)*):$")
 _MOST_AT_ONCE = 64
+_TOUCHED = attrgetter("touched")
 
 
 @dataclass(eq=False)
@@ -43,8 +45,8 @@ class TracebackReader(Reader):
     def read(self, line: str) -> bool:
         text = line.strip()
         self._clock += 1
-        if (match := file_line(text)) and (match["comma"] or not match["line"]):
-            self._add(frame_of(match), indent(line))
+        if frame := traceback_frame(text):
+            self._add(frame, indent(line))
         elif _HEADER.match(text):
             self._start(has_header=True)
         elif text.startswith(CHAIN_MARKS):
@@ -63,7 +65,7 @@ class TracebackReader(Reader):
             self.pause()
             self._open.append(_Open(None, Stack()))
         else:
-            return bool(self._open and text) and self._read_detail(line, text)
+            return self._read_detail(line, text)
         return True
 
     def pause(self) -> None:
@@ -102,9 +104,9 @@ class TracebackReader(Reader):
 
     def _read_detail(self, line: str, text: str) -> bool:
         begun = [each for each in self._open if each.stack.python]
-        if not begun:
+        if not begun or not text:
             return False
-        latest = max(begun, key=lambda each: each.touched)
+        latest = max(begun, key=_TOUCHED)
         is_indented = indent(line) > latest.frame_indent
         if not is_indented and (raised := exception_name(text)):
             self._end(latest, raised)
@@ -114,7 +116,7 @@ class TracebackReader(Reader):
         waiting = [each for each in begun if each.wants_source]
         if waiting and (is_indented or not latest.frame_indent):
             # A frame with no source is overtaken at once; otherwise the sources come in the order of their frames.
-            owner = min([each for each in waiting if each.touched > self._clock - 8] or waiting, key=_touched)
+            owner = min([each for each in waiting if each.touched > self._clock - 8] or waiting, key=_TOUCHED)
             owner.stack.set_source(text, inner=True)
             owner.wants_source, owner.touched = False, self._clock
             return True
@@ -140,10 +142,6 @@ def _repeats(cut: Stack, earlier: Stack) -> bool:
     pairs = zip(reversed(cut.python), reversed(earlier.python), strict=False)
     is_alike = all((one.file, one.line) == (other.file, other.line) for one, other in pairs)
     return bool(earlier.raised) and len(cut.python) <= len(earlier.python) and is_alike
-
-
-def _touched(traceback: _Open) -> int:
-    return traceback.touched
 
 
 def _claim(traceback: _Open, frame: Frame) -> tuple[int, int]:

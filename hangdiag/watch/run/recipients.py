@@ -43,26 +43,30 @@ class Route:
     def _visit(self, member: _Member, *, may_end: bool) -> None:
         number, handles = self.number, member.handles(self.number)
         if member.only_forwards:  # It is left out, because timeout and dumb-init would signal the workers too.
-            return self._visit(member.children[0], may_end=may_end)
-        if number in member.signals.get("SigIgn", ()) and not (member.is_shell and number == signal.SIGQUIT):
-            return None  # It may be shielding its child. But bash always ignores SIGQUIT.
+            self._visit(member.children[0], may_end=may_end)
+            return
+        is_ignored = number in member.signals.get("SigIgn", ())
+        if is_ignored and not (member.is_shell and number == signal.SIGQUIT):
+            return  # It may be shielding its child. But bash always ignores SIGQUIT.
         is_given = may_end or number in _HARMLESS or member.can_bear(number)
-        survives = handles or number in _HARMLESS or number in member.signals.get("SigIgn", ())
+        survives = handles or number in _HARMLESS or is_ignored
         if is_given:
             self.recipients.append(member.process)
         if may_end and handles and number not in _HARMLESS:
             self.handlers.append(member.process)
         # What a wrapper would have survived must not end a job that has no handler, unless it is a cancellation.
         may_end = may_end and (number in CANCELS or not survives)
+        self._visit_jobs(member, may_end=may_end, forwards=handles and is_given)
+
+    def _visit_jobs(self, member: _Member, *, may_end: bool, forwards: bool) -> None:
         jobs = self._jobs_of(member)
         self.companions += [child.process for child in member.children if child not in jobs]
         # A shell runs its trap only after its foreground command, which therefore has to hear from us.
-        ours = [job for job in jobs if not (handles and is_given) or (member.is_shell and job.is_foreground_of(member))]
+        ours = [job for job in jobs if not forwards or (member.is_shell and job.is_foreground_of(member))]
         for job in ours:
             self._visit(job, may_end=may_end)
         for job in jobs if may_end and not ours else ():
             self._expect_forwarding(job, member)
-        return None
 
     def _jobs_of(self, wrapper: _Member) -> list[_Member]:
         """Not the helpers beside Python, and not a pipeline's later stages, which end when their input does."""
