@@ -17,6 +17,7 @@ from hangdiag.watch.history.history import History
 from hangdiag.watch.investigation import Investigation
 from hangdiag.watch.settings import Settings
 from hangdiag.watch.stall_detector import StallDetector
+from hangdiag.watch.tree import is_alive
 
 _PYTHON_PROGRAM = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 
@@ -39,7 +40,7 @@ def diagnose_running(pid: int, settings: Settings, stream: TextIO | None, *, wai
     else:
         detector.observe()
         draft = investigation.capture("attach")
-        if not _is_alive(target):
+        if not is_alive(target):
             raise BadTarget(f"pid {pid} exited while it was being read, so it was not hung")
         _refuse_unreadable(target, draft.diagnosis)
         _refuse_other_languages(target, draft.diagnosis.snapshot)
@@ -55,7 +56,7 @@ def _find(pid: int) -> psutil.Process:
         raise BadTarget(f"there is no process with pid {pid}; find the job's with `pgrep -fl python`") from None
     if target.pid == os.getpid():
         raise BadTarget(f"pid {pid} is this hangdiag itself; give the pid of the job")
-    if not _is_alive(target):
+    if not is_alive(target):
         raise BadTarget(f"pid {pid} has exited, and waits only to be collected; give the pid of its parent")
     return target
 
@@ -67,19 +68,9 @@ def _process_of_thread(tid: int) -> int:
     return tid
 
 
-def _is_alive(target: psutil.Process) -> bool:
-    """False too when another process has taken the pid."""
-    try:
-        return target.is_running() and (target.status() != psutil.STATUS_ZOMBIE or target.num_threads() > 1)
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.AccessDenied:
-        return True
-
-
 def _await_stall(target: psutil.Process, investigation: Investigation) -> Draft | None:
-    while _is_alive(target):
-        if investigation.detector.poll() and (draft := investigation.judge_stall()) and _is_alive(target):
+    while is_alive(target):
+        if investigation.detector.poll() and (draft := investigation.judge_stall()) and is_alive(target):
             return draft
         time.sleep(min(max(investigation.detector.due_in(), 0), 1))
     return None

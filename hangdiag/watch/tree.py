@@ -5,12 +5,15 @@ import os
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import TypeVar
 
 import psutil
 
 from hangdiag.watch.children import children_of
 
 _KILL_PATIENCE_S = 3.0
+_T = TypeVar("_T")
 
 
 class Tree:
@@ -45,9 +48,7 @@ class Tree:
 
     def _meet(self, pids: Iterable[int]) -> list[int]:
         new = [pid for pid in pids if pid not in self._known and pid not in self._strangers]
-        for pid in new:
-            with contextlib.suppress(psutil.Error):
-                self._known[pid] = psutil.Process(pid)
+        self._known |= {process.pid: process for process in processes_of(new)}
         return new
 
     def end(self, grace_s: float, reap: Callable[[], object] = lambda: None) -> list[str]:
@@ -92,11 +93,20 @@ def is_alive(process: psutil.Process) -> bool:
         return True
 
 
-def _group_of(pid: int) -> int | None:
+def read_or(default: _T, read: Callable[[], _T]) -> _T:
+    """The default stands in when the process has gone or cannot be read."""
     try:
-        return os.getpgid(pid)
-    except OSError:
-        return None
+        return read()
+    except (OSError, psutil.Error):
+        return default
+
+
+def processes_of(pids: Iterable[int]) -> list[psutil.Process]:
+    return [process for pid in pids if (process := read_or(None, partial(psutil.Process, pid)))]
+
+
+def _group_of(pid: int) -> int | None:
+    return read_or(None, lambda: os.getpgid(pid))
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:

@@ -4,14 +4,14 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import psutil
 
 from hangdiag.watch.run.group_listener import GroupListener
 from hangdiag.watch.run.recipients import Route
 from hangdiag.watch.run.signals import CANCELS
-from hangdiag.watch.tree import is_alive, send
+from hangdiag.watch.tree import is_alive, processes_of, read_or, send
 
 _FOLLOW_UP_S = 15.0
 _LAST_OUTPUT_S = 1.0
@@ -36,7 +36,7 @@ class Delivery:
     def pass_on(self, number: int) -> None:
         roots = self._roots()
         if has_it := self._went_to_the_group(number, roots):  # A shell in front may be dead by now.
-            roots += _processes(filter(self._is_in_group, self._orphans()))
+            roots += processes_of(filter(self._is_in_group, self._orphans()))
         route = Route(number, roots)
         if not has_it:
             send(route.recipients, number)
@@ -82,32 +82,14 @@ class Delivery:
 
     def _roots(self) -> list[psutil.Process]:
         """The command; once that has exited, the topmost of those that outlived it."""
-        if command := [each for each in _processes(filter(None, [self._command()])) if is_alive(each)]:
+        if command := [each for each in processes_of(filter(None, [self._command()])) if is_alive(each)]:
             return command
         left = {each.pid: each for each in self._handlers if is_alive(each)}
-        return [each for each in left.values() if _parent_of(each) not in left]
+        return [each for each in left.values() if read_or(None, each.ppid) not in left]
 
     def _is_in_group(self, pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            return os.getpgid(pid) == self._in_job.group
-        return True
-
-
-def _processes(pids: Iterable[int]) -> list[psutil.Process]:
-    found = []
-    for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            found.append(psutil.Process(pid))
-    return found
-
-
-def _parent_of(process: psutil.Process) -> int | None:
-    with contextlib.suppress(psutil.Error):
-        return process.ppid()
-    return None
+        return read_or(True, lambda: os.getpgid(pid) == self._in_job.group)
 
 
 def _is_stopped(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.status() == psutil.STATUS_STOPPED
-    return False
+    return read_or(None, process.status) == psutil.STATUS_STOPPED

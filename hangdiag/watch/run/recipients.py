@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -10,21 +9,20 @@ import re
 import signal
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from hangdiag.watch.children import children_of, is_unexecuted_fork
 from hangdiag.watch.run.signals import CANCELS, signal_sets
+from hangdiag.watch.tree import processes_of, read_or
 
 _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
 _PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 _FORWARDERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine) if sys.platform == "linux" else None
-_T = TypeVar("_T")
 
 
 class Route:
@@ -88,12 +86,11 @@ class _Member:
     def __init__(self, process: psutil.Process) -> None:
         self.process, self._pid = process, process.pid
         self.signals = signal_sets(process.pid)
-        self.group = _or(0, lambda: os.getpgid(process.pid))
-        program = os.path.basename(_or("", process.exe)) or _or("", process.name)
-        self._program = program
+        self.group = read_or(0, lambda: os.getpgid(process.pid))
+        program = self._program = os.path.basename(read_or("", process.exe)) or read_or("", process.name)
         self.is_shell: bool = bool(_SHELL.fullmatch(program))
         self._is_python = bool(_PYTHON.fullmatch(program))
-        self._waits_in = _or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
+        self._waits_in = read_or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
 
     def _read_wait_channel(self) -> str:
         with open(f"/proc/{self._pid}/wchan") as file:
@@ -107,11 +104,7 @@ class _Member:
         pids = list(children_of([self._pid]))
         if self._is_python and (len(pids) != 1 or is_unexecuted_fork(pids[0]) or self._catches(signal.SIGTERM)):
             return []
-        children = []
-        for pid in pids:
-            with contextlib.suppress(psutil.Error):
-                children.append(_Member(psutil.Process(pid)))
-        return children
+        return [_Member(child) for child in processes_of(pids)]
 
     @property
     def pythons(self) -> list[_Member]:
@@ -146,7 +139,7 @@ class _Member:
 
     def _sets_trap_for(self, number: int) -> bool:
         script = Path(f"/proc/{self._pid}/fd/255")  # Where bash keeps it.
-        text = _or(
+        text = read_or(
             "", lambda: script.read_text(errors="replace") if script.is_file() else " ".join(self.process.cmdline())
         )
         name = next((each.name[3:] for each in signal.Signals if each == number), number)
@@ -154,7 +147,7 @@ class _Member:
 
     def is_foreground_of(self, shell: _Member) -> bool:
         """`&` makes a command ignore SIGINT and SIGQUIT and read /dev/null or, under `set -m`, lead a group."""
-        if self.group == self._pid != _or(0, lambda: os.getsid(self._pid)) and not self.only_forwards:
+        if self.group == self._pid != read_or(0, lambda: os.getsid(self._pid)) and not self.only_forwards:
             return False
         mark = signal.SIGINT if self.is_shell else signal.SIGQUIT  # bash always ignores SIGQUIT.
         if mark not in self.signals.get("SigIgn", ()) and (self.is_shell or not self._catches(mark)):
@@ -163,15 +156,8 @@ class _Member:
         order = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_KCMP, self._pid, shell._pid, 0, 0, 0))) if _KCMP else -1
         if order >= 0:  # Containers refuse the call.
             return not order
-        is_writable = _or(0, lambda: os.lstat(f"/proc/{self._pid}/fd/0").st_mode & stat.S_IWUSR)
+        is_writable = read_or(0, lambda: os.lstat(f"/proc/{self._pid}/fd/0").st_mode & stat.S_IWUSR)
         return self.stream(0) == shell.stream(0) and (self.stream(0) != os.devnull or bool(is_writable))
 
     def stream(self, descriptor: int) -> str:
-        return _or("", lambda: os.readlink(f"/proc/{self._pid}/fd/{descriptor}"))
-
-
-def _or(default: _T, read: Callable[[], _T]) -> _T:
-    try:
-        return read()
-    except (OSError, psutil.Error):
-        return default
+        return read_or("", lambda: os.readlink(f"/proc/{self._pid}/fd/{descriptor}"))
