@@ -16,7 +16,7 @@ from hangdiag.traces.formats.gdb import GdbReader
 from hangdiag.traces.formats.kernel import KernelReader
 from hangdiag.traces.formats.listings import ListingReader
 from hangdiag.traces.formats.lldb import LldbReader
-from hangdiag.traces.formats.logs import CLUES, RECORDED_FRAME, LogReader, RecordedStackReader
+from hangdiag.traces.formats.logs import MESSAGES, RECORDED_FRAME, LogReader, RecordedStackReader
 from hangdiag.traces.formats.pyspy import PySpyJsonReader, PySpyReader
 from hangdiag.traces.formats.reader import Reader, Stream
 from hangdiag.traces.formats.sample import SampleReader
@@ -47,7 +47,7 @@ _LONGEST_INTERRUPTION = 60  # Lines of other output, after which a stack is not 
 
 def read_dumps(text: TextIO, name: str, budget: Budget) -> Iterator[Dump]:
     named = _RANK_IN_NAME.search(name)
-    for excerpt in excerpts(text, [clue.words for clue in CLUES]):
+    for excerpt in excerpts(text, [known.words for known in MESSAGES]):
         budget.count_lines(len(excerpt))
         for labels, lines in _by_labels(peel(unwrap_terminal(excerpt))).items():
             stream = Stream(budget, (name, *labels), rank=lines[0].rank, pid=lines[0].pid)

@@ -40,14 +40,11 @@ class WatchThread:
     kill_after_flag = "--kill-after"
 
     def __init__(
-        self,
-        build: Callable[[], Investigation],
-        wake: Callable[[], None],
-        is_winding_down: Callable[[], bool] = lambda: False,
+        self, build: Callable[[], Investigation], wake: Callable[[], None], is_resting: Callable[[], bool]
     ) -> None:
-        """`build` runs in the thread. `wake` says that there is news. A job that is winding down cannot stall."""
+        """`build` runs in the thread. `wake` says that there is news. No stall is looked for while `is_resting`."""
         self.fatal_stall: Request | None = None  # Set when a stall ends the job; do that once it is done.
-        self._is_winding_down = is_winding_down
+        self._is_resting = is_resting
         self._build = build
         self._wake = wake
         self._investigation: Investigation | None = None
@@ -96,7 +93,7 @@ class WatchThread:
 
     def finish(self, patience_s: float) -> None:
         """Let a capture under way release its processes and complete its files, and start no other."""
-        self._is_winding_down = lambda: True
+        self._is_resting = lambda: True
         self._capturing.acquire(timeout=patience_s)
 
     def _run(self) -> None:
@@ -125,7 +122,7 @@ class WatchThread:
         if self._progressed:
             self._progressed = False
             investigation.detector.note_progress()
-        if self.fatal_stall or (self._is_winding_down() and not request):
+        if self.fatal_stall or (self._is_resting() and not request):
             return _RESTING_S
         detector, countdown = investigation.detector, investigation.countdown
         if request and not request.done:
@@ -148,9 +145,8 @@ class WatchThread:
     def _serve(self, investigation: Investigation, request: Request) -> None:
         draft = investigation.capture(request.trigger)
         request.is_called_off = investigation.is_no_hang(draft.diagnosis)
-        if not request.is_called_off and any(
-            process.state != "zombie" for process in draft.diagnosis.snapshot.processes
-        ):
+        is_alive = any(process.state != "zombie" for process in draft.diagnosis.snapshot.processes)
+        if is_alive and not request.is_called_off:
             investigation.deepen(draft, ending=request.ending, due=request.due)
             request.diagnosis = draft.diagnosis
             investigation.publish(draft)
@@ -203,7 +199,7 @@ class WatchThread:
         say(f"the job is left running, and {outlook}")
 
     def _has_moved_on(self) -> bool:
-        return self._progressed or self._is_winding_down()
+        return self._progressed or self._is_resting()
 
     def _recover(self, error: Exception, owed: Request | None) -> None:
         if owed:

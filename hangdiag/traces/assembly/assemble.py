@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def assemble(dumps: Iterable[Dump]) -> Snapshot | None:
-    """None when the dumps hold no stack and no clue."""
+    """None when the dumps hold no stack and no message."""
     found = subjects(dump for dump in dumps if dump.messages or any(map(_is_shown, dump.stacks)))
     found = [subject for subject in found if not _only_failed(subject)] or found
     if not found:

@@ -12,7 +12,7 @@ _N = r"\d{1,18}"
 
 
 @dataclass(frozen=True)
-class _Clue:
+class _Known:
     kind: str
     words: str  # Found literally, which is what makes a large log quick to search.
     details: tuple[str, ...] = ()  # Each is searched for in the line; its named groups become the message's values.
@@ -30,22 +30,22 @@ _PROGRESS = (
 )
 _JOINED = (rf"(?P<joined>{_N})/(?P<world_size>{_N}) clients joined",)
 _ERROR_FRAME = (r"frame [\w./-]{0,100}#\d{1,7}: c10d::",)  # Of a C++ error, whose message may have been cut off.
-CLUES = (
-    _Clue("collective-timeout", "collective operation timeout", _WORK),
-    _Clue(
+MESSAGES = (
+    _Known("collective-timeout", "collective operation timeout", _WORK),
+    _Known(
         "collective-timeout",
         "detected by watchdog at work",
         (rf"at work(?: sequence id)?: (?P<sequence>{_N})", *_PROGRESS),
     ),
-    _Clue("collective-timeout", "Timeout at NCCL work", (rf"at NCCL work: (?P<sequence>{_N})", *_PROGRESS)),
-    _Clue("collective-progress", "Received a dump signal", _PROGRESS),
-    _Clue("collective-timeout", "operation to complete", (rf"Timed out waiting (?P<timeout_ms>{_N})ms for ",)),
-    _Clue(
+    _Known("collective-timeout", "Timeout at NCCL work", (rf"at NCCL work: (?P<sequence>{_N})", *_PROGRESS)),
+    _Known("collective-progress", "Received a dump signal", _PROGRESS),
+    _Known("collective-timeout", "operation to complete", (rf"Timed out waiting (?P<timeout_ms>{_N})ms for ",)),
+    _Known(
         "collective-timeout",
         "to pass monitoredBarrier",
         (rf"Ranks? (?P<missing>\d[\d, ]{{0,200}}) failed to pass monitoredBarrier in (?P<timeout_ms>{_N})",),
     ),
-    _Clue(
+    _Known(
         "collective-mismatch",
         "Detected mismatch between collectives",
         (
@@ -56,10 +56,10 @@ CLUES = (
             r"but Rank (?P<other_rank>\d{1,7}) is",
         ),
     ),
-    _Clue("watchdog-stuck", "watchdog got stuck for", (rf"stuck for (?P<seconds>{_N})",)),
-    _Clue("group-not-destroyed", "destroy_process_group() was not called"),
-    _Clue("group-not-destroyed", "process group has NOT been destroyed"),
-    _Clue(
+    _Known("watchdog-stuck", "watchdog got stuck for", (rf"stuck for (?P<seconds>{_N})",)),
+    _Known("group-not-destroyed", "destroy_process_group() was not called"),
+    _Known("group-not-destroyed", "process group has NOT been destroyed"),
+    _Known(
         "rendezvous-timeout",
         "is setting up NCCL communicator",
         (
@@ -68,14 +68,14 @@ CLUES = (
             r"ncclUniqueId from \[(?P<missing>\d{1,7})\]",
         ),
     ),
-    _Clue("rendezvous-timeout", "waiting for clients.", _JOINED),
-    _Clue("rendezvous-timeout", "wait timeout after", (rf"after (?P<timeout_ms>{_N})ms, keys",)),
-    _Clue(
+    _Known("rendezvous-timeout", "waiting for clients.", _JOINED),
+    _Known("rendezvous-timeout", "wait timeout after", (rf"after (?P<timeout_ms>{_N})ms, keys",)),
+    _Known(
         "rendezvous-timeout", "client socket has timed out", (r"timed out", r"connect to \((?P<address>[^)]{1,200})\)")
     ),
-    _Clue("rendezvous-timeout", "Socket Timeout", (r"Error: Socket Timeout",)),
-    _Clue("rendezvous-timeout", "RendezvousTimeoutError", (r"RendezvousTimeoutError(?::|$)",)),
-    _Clue(
+    _Known("rendezvous-timeout", "Socket Timeout", (r"Error: Socket Timeout",)),
+    _Known("rendezvous-timeout", "RendezvousTimeoutError", (r"RendezvousTimeoutError(?::|$)",)),
+    _Known(
         "rendezvous-timeout",
         "Timed out initializing process group",
         (
@@ -85,7 +85,7 @@ CLUES = (
             rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
         ),
     ),
-    _Clue(
+    _Known(
         "rendezvous-timeout",
         "Waiting in store based barrier",
         (
@@ -94,13 +94,13 @@ CLUES = (
             rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
         ),
     ),
-    _Clue("collective-timeout", "WorkNCCL::checkTimeout", _ERROR_FRAME),
-    _Clue("rendezvous-error", "::broadcastUniqueNCCLID", _ERROR_FRAME),
-    _Clue("rendezvous-error", "TCPStore::doWait", _ERROR_FRAME),
-    _Clue("dataloader-timeout", "DataLoader timed out after", (rf"after (?P<seconds>{_N})",)),
-    _Clue("loop-blocked", "heartbeat blocked for more than", (rf"more than (?P<seconds>{_N})",)),
+    _Known("collective-timeout", "WorkNCCL::checkTimeout", _ERROR_FRAME),
+    _Known("rendezvous-error", "::broadcastUniqueNCCLID", _ERROR_FRAME),
+    _Known("rendezvous-error", "TCPStore::doWait", _ERROR_FRAME),
+    _Known("dataloader-timeout", "DataLoader timed out after", (rf"after (?P<seconds>{_N})",)),
+    _Known("loop-blocked", "heartbeat blocked for more than", (rf"more than (?P<seconds>{_N})",)),
 )
-_ANY_CLUE = re.compile("|".join(re.escape(clue.words) for clue in CLUES))
+_ANY_MESSAGE = re.compile("|".join(re.escape(known.words) for known in MESSAGES))
 _RANK = re.compile(r"\[rank(\d{1,7})\]|\[(?:PG (?:ID )?0 [^]]{0,80})?Rank (\d{1,7})\]")
 _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\d{1,9})")
 _OPERATION_WORDS = re.compile(r"^(all)(reduce|gather|toall)")
@@ -108,19 +108,19 @@ RECORDED_FRAME = re.compile(r"[\w./-]{0,100}#(\d{1,7}) ([\w<>.]{1,200}) from (\S
 
 
 class LogReader(Reader):
-    """Sees every line, since a clue is often also the last line of a traceback."""
+    """Sees every line, since a message is often also the last line of a traceback."""
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self._seen: set[object] = set()
 
     def read(self, line: str) -> bool:
-        if not _ANY_CLUE.search(line):
+        if not _ANY_MESSAGE.search(line):
             return False
-        for clue in CLUES:
-            values = _values(clue, line) if clue.words in line else None
+        for known in MESSAGES:
+            values = _values(known, line) if known.words in line else None
             if values is not None:
-                self._add(clue.kind, line, values)
+                self._add(known.kind, line, values)
                 return True
         return False
 
@@ -172,9 +172,9 @@ class RecordedStackReader(Reader):
         self._stack = None
 
 
-def _values(clue: _Clue, line: str) -> dict[str, Scalar] | None:
+def _values(known: _Known, line: str) -> dict[str, Scalar] | None:
     """None when the first detail is absent: the words alone may be prose, or a line of source."""
-    matches = [re.search(detail, line) for detail in clue.details]
+    matches = [re.search(detail, line) for detail in known.details]
     if matches and not matches[0]:
         return None
     found = {name: text for match in matches if match for name, text in match.groupdict().items() if text}

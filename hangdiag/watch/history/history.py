@@ -28,7 +28,7 @@ class History:
         launched_at: float | None = None,
         orphans: Callable[[], Iterable[int]] = tuple,
     ) -> None:
-        """`connector` comes from history_kernel.subscribe. `launched_at`: the root was started after that call."""
+        """`connector` comes from kernel.subscribe. `launched_at`: the root was started after that call."""
         self._lock = threading.Lock()
         self._lineage = Lineage(launched_at or time.monotonic())
         self._poller = Poller(self._lineage, orphans)

@@ -26,14 +26,14 @@ class NodeWatchThread(WatchThread):
         mailbox: Mailbox,
         build: Callable[[], Investigation],
         wake: Callable[[], None],
-        is_winding_down: Callable[[], bool],
+        is_resting: Callable[[], bool],
     ) -> None:
         self._mailbox = mailbox
         self._following = False
         self._reported_at = -math.inf
         self._ask_again_at = math.inf  # The node that this one waits for may die, and then it will not ask.
         self._back_off = 1
-        super().__init__(build, wake, is_winding_down)
+        super().__init__(build, wake, is_resting)
 
     def give_up(self, request: Request) -> None:
         if self._following:  # The report is the leader's to write.
@@ -48,7 +48,7 @@ class NodeWatchThread(WatchThread):
         if not self.fatal_stall and self._mailbox.is_summoned():
             with self._capturing, self._turn(node):
                 pass
-        elif not self.fatal_stall and not self._is_winding_down() and time.monotonic() >= self._ask_again_at:
+        elif not self.fatal_stall and not self._is_resting() and time.monotonic() >= self._ask_again_at:
             self._ask_again_at = math.inf
             if not node.detector.expects_progress and node.detector.quiet_s >= node.settings.stall:
                 with self._capturing:

@@ -66,10 +66,10 @@ class Signals:
         sifted = {signal.SIGXCPU, *(_KEYBOARD if self._shares_terminal else ())} if sys.platform == "linux" else set()
         if sifted:
             # Collectors inherit this mask, so Ctrl-C cannot kill one while it has a process paused.
-            threading.Thread(target=self._drop_the_kernels, args=[sifted], name="sifter", daemon=True).start()
+            threading.Thread(target=self._drop_kernel_signals, args=[sifted], name="sifter", daemon=True).start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _CAUGHT - sifted)
 
-    def _drop_the_kernels(self, numbers: set[int]) -> None:
+    def _drop_kernel_signals(self, numbers: set[int]) -> None:
         """The command gets Ctrl-C too, and has a CPU limit of its own. What `kill` sent must still be passed on."""
         while sys.platform == "linux":
             received = signal.sigwaitinfo(numbers)

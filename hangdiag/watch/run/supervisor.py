@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from hangdiag.watch.watch_thread import Request, WatchThread
 
 ENDED_BY_HANGDIAG = 124
-WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
+WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watch thread's imports.
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
 _SETTLING_POLL_S = 0.05
@@ -49,7 +49,7 @@ def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
     code = supervisor.run()
     if code < 0:
         die_of(-code)
-    # The watcher thread may be blocked, or half way through an import.
+    # The watch thread may be blocked, or half way through an import.
     os._exit(code if code >= 0 else 128 - code)
 
 
