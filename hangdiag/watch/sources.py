@@ -55,8 +55,9 @@ def _add_native(seen: Snapshot, query: Query, settings: Settings) -> Snapshot:
 
     if not (ids := query.processes):
         return seen
-    # What was skipped for a job that went on is tried again now.
-    seen = replace(seen, gaps=tuple(gap for gap in seen.gaps if not (gap.reason == "skipped" and gap.process in ids)))
+    # Stacks that were skipped for a job that went on are tried again now. The memory reader's gap is not about them.
+    retried = [gap for gap in seen.gaps if gap.reason == "skipped" and gap.process in ids and gap.source != "memory"]
+    seen = replace(seen, gaps=tuple(gap for gap in seen.gaps if gap not in retried))
     return add_native_stacks(
         seen, ids, collector=settings.native, budget_s=query.budget_s, ending=query.ending, sudo=settings.sudo
     )

@@ -145,6 +145,24 @@ def patched(source):
     return [sys.executable, "-c", f"{source}\nfrom hangdiag.cli import main; main()"]
 
 
+# A deeper source that leaves a gap on each machine where it runs, with the pid that ran it.
+EXTRA_SOURCE = """
+import os, msgspec
+from hangdiag.model import Gap
+from hangdiag.watch import sources
+def wanted(diagnosis, settings, step):
+    return tuple(process.id for process in diagnosis.snapshot.processes)
+def add(seen, query, settings):
+    gap = Gap(source="extra", reason="missing", detail=str(os.getpid()))
+    return msgspec.structs.replace(seen, gaps=(*seen.gaps, gap))
+sources.SOURCES.append(sources.Source("extra", "none", 5.0, wanted, add))
+"""
+
+
+def gaps_from(source, report):
+    return {gap["detail"] for gap in report["snapshot"]["gaps"] if gap["source"] == source}
+
+
 # Makes the file "looked" once hangdiag has seen the program ready. From then on, `{then}` runs before each look.
 AFTER_A_LOOK = """
 import os, time

@@ -1,14 +1,28 @@
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
 
 import pytest
 
+from tests.cli.jobs import EXTRA_SOURCE, gaps_from, patched
 from tests.distributed.support import PROGRAMS, hangdiag, logged, need_module, private_network, wait_for_lines
 from tests.support import DEADLINE_S
 
 pytestmark = pytest.mark.xdist_group("ray")
+# Ray sends this function whole, so the probe is replaced in the task on the node.
+MARKED_PROBE = """
+index, probe = next(each for each in enumerate(sources.SOURCES) if each[1].name == "probe")
+def add_marked(*arguments):
+    from unittest import mock
+    def mark(seen, *, ending, **_):
+        gap = Gap(source="marked", reason="missing", detail=f"ending={ending}")
+        return msgspec.structs.replace(seen, gaps=(*seen.gaps, gap))
+    with mock.patch("hangdiag.capture.probe.add_probe", mark):
+        return probe.add(*arguments)
+sources.SOURCES[index] = probe._replace(add=add_marked)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +76,16 @@ def test_the_own_cause_of_an_actor_on_another_node_is_named(job, attach):
     assert (outcome.cause["id"], outcome.report["verdict"]) == ("reentrant-lock", "suspect")
     assert {"late_lock", "save_checkpoint", "write_shard"} <= outcome.blamed
     assert outcome.cause["threads"][0]["pid"] == driver.pid
+
+
+@pytest.mark.parametrize(("option", "marks"), [("--probe", {"ending=False"}), ("--no-probe", set())])
+def test_deeper_sources_run_on_every_node(cluster, job, tmp_path, option, marks):
+    inside, address = cluster
+    job("cycle")
+    command = [*inside, *patched(EXTRA_SOURCE + MARKED_PROBE), "attach", "--json", option, "--ray", address]
+    report = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, timeout=DEADLINE_S).stdout)
+    assert len(gaps_from("extra", report)) == 2
+    assert gaps_from("marked", report) == marks
 
 
 def test_a_task_that_fits_no_node(job, attach):
