@@ -62,6 +62,7 @@ rules_option = setting(
     shell_complete=_complete("file"),
     help="Your own stack signatures, in TOML. May be repeated.",
 )
+sudo_option = switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`.")
 json_option = switch("json", "Print report.json on stdout in place of the text.", "as_json")
 _CAPTURE_OPTIONS: tuple[Callable[[Any], Any], ...] = (
     setting(
@@ -80,7 +81,7 @@ _CAPTURE_OPTIONS: tuple[Callable[[Any], Any], ...] = (
     ),
     switch("native-all", "Take the native stacks of every process."),
     switch("probe", "Allow a small read-only script inside a process that will go on running."),
-    switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`."),
+    sudo_option,
     rules_option,
 )
 
