@@ -127,7 +127,7 @@ supervisor.reap = counted_reap
 
 def test_a_short_command_loads_nothing_heavy():
     # The watcher is held back, so that a busy machine cannot make the command a long one.
-    front = patched("from hangdiag.watch import supervisor; supervisor.WATCH_AFTER_S = 1000")
+    front = patched("from hangdiag.watch.run import supervisor; supervisor.WATCH_AFTER_S = 1000")
     imports = subprocess.run([front[0], "-X", "importtime", *front[1:], "run", "true"], capture_output=True, text=True)
 
     loaded = {line.split("|")[-1].strip() for line in imports.stderr.splitlines()}

@@ -51,7 +51,7 @@ def test_a_broken_stderr_loses_neither_files_nor_status(tmp_path, fault):
 
 def test_a_stderr_that_nobody_reads_does_not_hold_up_the_end(tmp_path):
     source = "import os; open('ready', 'w'); os.write(2, bytes(10**6))"
-    front = patched("from hangdiag.watch import watcher; watcher.CAPTURE_PATIENCE_S = 5")
+    front = patched("from hangdiag.watch import watch_thread; watch_thread.CAPTURE_PATIENCE_S = 5")
     with supervised(tmp_path, source, "--timeout", 1, "--native", "none", front=front, stderr=subprocess.PIPE) as job:
         assert job.wait() == 124
         assert not job.survivors
@@ -69,7 +69,7 @@ def test_an_internal_error_while_watching_never_ends_the_job(tmp_path):
 
 @pytest.mark.parametrize("fault", ["1 / 0", "time.sleep(1000)"])
 def test_the_deadline_holds_when_the_capture_fails_or_hangs(tmp_path, fault):
-    impatient = "from hangdiag.watch import watcher; watcher.CAPTURE_PATIENCE_S = 2"
+    impatient = "from hangdiag.watch import watch_thread; watch_thread.CAPTURE_PATIENCE_S = 2"
     front = patched(f"{MONITOR}StallDetector.snapshot = lambda *_: {fault}\n{impatient}")
     with supervised(tmp_path, WAITS_FOR_RELEASE, "--timeout", 1, front=front) as job:
         assert job.wait() == 124

@@ -215,7 +215,9 @@ def test_a_signal_to_the_whole_group_leaves_the_evidence_alive(tmp_path):
 
 
 def test_a_look_that_blocks_holds_no_signal_and_the_latest_look_is_reported(tmp_path):
-    front = after_a_look("time.sleep(1000)", "from hangdiag.watch import supervisor; supervisor._CANCEL_PATIENCE_S = 1")
+    front = after_a_look(
+        "time.sleep(1000)", "from hangdiag.watch.run import supervisor; supervisor._CANCEL_PATIENCE_S = 1"
+    )
     with supervised(tmp_path, DEADLOCK + "deadlock()", *PATIENT, front=front) as job:
         wait_until((tmp_path / "looked").exists, "a look")
         job.supervisor.terminate()
