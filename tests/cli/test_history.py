@@ -8,7 +8,9 @@ from hangdiag.watch.history.kernel import KernelEvents, subscribe
 from hangdiag.watch.history.lineage import KEPT_OF_A_KIND, Lineage
 from tests.cli.jobs import DEADLOCK, patched, supervised
 
-POLLING = patched("from hangdiag.watch import history_kernel; history_kernel.subscribe = lambda: None")
+POLLING = patched(
+    "from hangdiag.watch.history import kernel as history_kernel; history_kernel.subscribe = lambda: None"
+)
 SILENT_KERNEL = patched("""
 import socket
 from hangdiag.watch.history import kernel as history_kernel
