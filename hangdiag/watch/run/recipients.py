@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -10,21 +9,20 @@ import re
 import signal
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from hangdiag.watch.children import children_of, is_unexecuted_fork
 from hangdiag.watch.run.signals import CANCELS, signal_sets
+from hangdiag.watch.tree import processes_of, read_or
 
 _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
 _PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 _FORWARDERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine) if sys.platform == "linux" else None
-_T = TypeVar("_T")
 
 
 class Route:
@@ -43,26 +41,30 @@ class Route:
     def _visit(self, member: _Member, *, may_end: bool) -> None:
         number, handles = self.number, member.handles(self.number)
         if member.only_forwards:  # It is left out, because timeout and dumb-init would signal the workers too.
-            return self._visit(member.children[0], may_end=may_end)
-        if number in member.signals.get("SigIgn", ()) and not (member.is_shell and number == signal.SIGQUIT):
-            return None  # It may be shielding its child. But bash always ignores SIGQUIT.
+            self._visit(member.children[0], may_end=may_end)
+            return
+        is_ignored = number in member.signals.get("SigIgn", ())
+        if is_ignored and not (member.is_shell and number == signal.SIGQUIT):
+            return  # It may be shielding its child. But bash always ignores SIGQUIT.
         is_given = may_end or number in _HARMLESS or member.can_bear(number)
-        survives = handles or number in _HARMLESS or number in member.signals.get("SigIgn", ())
+        survives = handles or number in _HARMLESS or is_ignored
         if is_given:
             self.recipients.append(member.process)
         if may_end and handles and number not in _HARMLESS:
             self.handlers.append(member.process)
         # What a wrapper would have survived must not end a job that has no handler, unless it is a cancellation.
         may_end = may_end and (number in CANCELS or not survives)
+        self._visit_jobs(member, may_end=may_end, forwards=handles and is_given)
+
+    def _visit_jobs(self, member: _Member, *, may_end: bool, forwards: bool) -> None:
         jobs = self._jobs_of(member)
         self.companions += [child.process for child in member.children if child not in jobs]
         # A shell runs its trap only after its foreground command, which therefore has to hear from us.
-        ours = [job for job in jobs if not (handles and is_given) or (member.is_shell and job.is_foreground_of(member))]
+        ours = [job for job in jobs if not forwards or (member.is_shell and job.is_foreground_of(member))]
         for job in ours:
             self._visit(job, may_end=may_end)
         for job in jobs if may_end and not ours else ():
             self._expect_forwarding(job, member)
-        return None
 
     def _jobs_of(self, wrapper: _Member) -> list[_Member]:
         """Not the helpers beside Python, and not a pipeline's later stages, which end when their input does."""
@@ -84,12 +86,11 @@ class _Member:
     def __init__(self, process: psutil.Process) -> None:
         self.process, self._pid = process, process.pid
         self.signals = signal_sets(process.pid)
-        self.group = _or(0, lambda: os.getpgid(process.pid))
-        program = os.path.basename(_or("", process.exe)) or _or("", process.name)
-        self._program = program
+        self.group = read_or(0, lambda: os.getpgid(process.pid))
+        program = self._program = os.path.basename(read_or("", process.exe)) or read_or("", process.name)
         self.is_shell: bool = bool(_SHELL.fullmatch(program))
         self._is_python = bool(_PYTHON.fullmatch(program))
-        self._waits_in = _or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
+        self._waits_in = read_or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
 
     def _read_wait_channel(self) -> str:
         with open(f"/proc/{self._pid}/wchan") as file:
@@ -103,11 +104,7 @@ class _Member:
         pids = list(children_of([self._pid]))
         if self._is_python and (len(pids) != 1 or is_unexecuted_fork(pids[0]) or self._catches(signal.SIGTERM)):
             return []
-        children = []
-        for pid in pids:
-            with contextlib.suppress(psutil.Error):
-                children.append(_Member(psutil.Process(pid)))
-        return children
+        return [_Member(child) for child in processes_of(pids)]
 
     @property
     def pythons(self) -> list[_Member]:
@@ -142,7 +139,7 @@ class _Member:
 
     def _sets_trap_for(self, number: int) -> bool:
         script = Path(f"/proc/{self._pid}/fd/255")  # Where bash keeps it.
-        text = _or(
+        text = read_or(
             "", lambda: script.read_text(errors="replace") if script.is_file() else " ".join(self.process.cmdline())
         )
         name = next((each.name[3:] for each in signal.Signals if each == number), number)
@@ -150,7 +147,7 @@ class _Member:
 
     def is_foreground_of(self, shell: _Member) -> bool:
         """`&` makes a command ignore SIGINT and SIGQUIT and read /dev/null or, under `set -m`, lead a group."""
-        if self.group == self._pid != _or(0, lambda: os.getsid(self._pid)) and not self.only_forwards:
+        if self.group == self._pid != read_or(0, lambda: os.getsid(self._pid)) and not self.only_forwards:
             return False
         mark = signal.SIGINT if self.is_shell else signal.SIGQUIT  # bash always ignores SIGQUIT.
         if mark not in self.signals.get("SigIgn", ()) and (self.is_shell or not self._catches(mark)):
@@ -159,15 +156,8 @@ class _Member:
         order = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_KCMP, self._pid, shell._pid, 0, 0, 0))) if _KCMP else -1
         if order >= 0:  # Containers refuse the call.
             return not order
-        is_writable = _or(0, lambda: os.lstat(f"/proc/{self._pid}/fd/0").st_mode & stat.S_IWUSR)
+        is_writable = read_or(0, lambda: os.lstat(f"/proc/{self._pid}/fd/0").st_mode & stat.S_IWUSR)
         return self.stream(0) == shell.stream(0) and (self.stream(0) != os.devnull or bool(is_writable))
 
     def stream(self, descriptor: int) -> str:
-        return _or("", lambda: os.readlink(f"/proc/{self._pid}/fd/{descriptor}"))
-
-
-def _or(default: _T, read: Callable[[], _T]) -> _T:
-    try:
-        return read()
-    except (OSError, psutil.Error):
-        return default
+        return read_or("", lambda: os.readlink(f"/proc/{self._pid}/fd/{descriptor}"))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from hangdiag.launchers import SIZE_VARIABLES
 from hangdiag.watch import prctl
 from hangdiag.watch.children import adopted_children, children_of
 from hangdiag.watch.console import say, say_internal_error, spell_duration
@@ -32,12 +33,11 @@ if TYPE_CHECKING:
     from hangdiag.watch.watch_thread import Request, WatchThread
 
 ENDED_BY_HANGDIAG = 124
-WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watcher's imports.
+WATCH_AFTER_S = 0.3  # A command that is over by then never pays for the watch thread's imports.
 _CANCEL_PATIENCE_S = 4.0  # GitHub sends its second signal after 7.5 s, and kills 2.5 s later.
 _FIRST_LOOK_GRACE_S = 3.0  # On an overloaded machine, a late report is better than none.
 _SETTLING_POLL_S = 0.05
 _HEARTBEAT_S = 2.0
-_LAUNCHER_VARIABLES = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "PET_NNODES")
 
 
 def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
@@ -49,7 +49,7 @@ def supervise(command: Sequence[str], settings: Settings) -> NoReturn:
     code = supervisor.run()
     if code < 0:
         die_of(-code)
-    # The watcher thread may be blocked, or half way through an import.
+    # The watch thread may be blocked, or half way through an import.
     os._exit(code if code >= 0 else 128 - code)
 
 
@@ -189,7 +189,7 @@ class _Supervisor:
             self._await(request, due)
         except Exception as error:
             say_internal_error(error, " during the capture")
-        if stall and stall.excused:
+        if stall and stall.is_called_off:
             self._watch().fatal_stall = None
             self.wake()
             return None
@@ -225,7 +225,7 @@ class _Supervisor:
     def _orphans(self) -> set[int]:
         return set(adopted_children()) - self._strangers - {self._pid}
 
-    def _is_excused(self) -> bool:
+    def _is_winding_down(self) -> bool:
         return self._forwarder.is_cancelling() or self._status is not None
 
     def _build_delivery(self) -> Delivery:
@@ -239,9 +239,9 @@ class _Supervisor:
         if self._mailbox and not self._watcher:
             from hangdiag.watch.nodes.watch_thread import NodeWatchThread
 
-            self._watcher = NodeWatchThread(self._mailbox, self._build_investigation, self.wake, self._is_excused)
+            self._watcher = NodeWatchThread(self._mailbox, self._build_investigation, self.wake, self._is_winding_down)
         if not self._watcher:
-            self._watcher = WatchThread(self._build_investigation, self.wake, self._is_excused)
+            self._watcher = WatchThread(self._build_investigation, self.wake, self._is_winding_down)
         return self._watcher
 
     def _build_investigation(self) -> Investigation:
@@ -287,7 +287,7 @@ class _Supervisor:
 
 
 def _join_other_nodes(command: Sequence[str], report_dir: str) -> Mailbox | None:
-    if not any(name in os.environ for name in _LAUNCHER_VARIABLES) and not any("--nnodes" in word for word in command):
+    if not any(name in os.environ for name in SIZE_VARIABLES) and not any("--nnodes" in word for word in command):
         return None
     from hangdiag.watch.nodes.mailbox import Mailbox
     from hangdiag.watch.nodes.membership import find_membership
