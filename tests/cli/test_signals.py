@@ -145,6 +145,35 @@ def test_a_trap_may_give_the_job_another_signal(tmp_path):
         assert let_it_save(job, signal.SIGUSR1) == ["job 10", "saved"]
 
 
+@pytest.mark.parametrize("line", [". ./traps.sh", 'source "$PWD/traps.sh"', "for s in USR1; do trap stop $s; done"])
+def test_sigusr1_reaches_a_trap_that_is_set_indirectly(tmp_path, line):
+    (tmp_path / "traps.sh").write_text("trap stop USR1\n")
+    wrapper = ["bash", "-c", f'stop() {{ kill $!; }}; trap : EXIT\n{line}\n"$@" & wait; wait', "bash"]
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=wrapper) as job:
+        job.supervisor.send_signal(signal.SIGUSR1)
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved"]
+
+
+def test_sigusr1_reaches_a_supervisor_that_turns_it_into_another_signal(tmp_path):
+    script = 'exec @ARGV unless $pid = fork; $SIG{USR1} = sub { kill "TERM", $pid }; waitpid $pid, 0'
+    source = TRAINER.replace("if not os.fork():", "signal.signal(signal.SIGUSR1, signal.SIG_DFL)\nif not os.fork():")
+    with supervised(tmp_path, source, *PATIENT, wrapper=[need_program("perl"), "-e", script, "--"]) as job:
+        job.supervisor.send_signal(signal.SIGUSR1)
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved"]
+
+
+def test_a_logger_of_the_shells_stderr_is_not_signalled(tmp_path):
+    (tmp_path / "log.py").write_text("print(open(0).read(), end='')\n")
+    script = f"""exec 2> >({sys.executable} log.py); trap 'kill $!' TERM; "$@" & wait $!; wait $!; echo stopped >&2"""
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=["bash", "-c", script, "bash"]) as job:
+        job.supervisor.terminate()
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved"]
+        wait_until(lambda: "stopped" in job.stdout, "the logger's output")
+
+
 def test_a_signal_that_the_shell_traps_ends_no_job(tmp_path):
     wrapper = shell('trap "echo trapped" USR2; "$@"; :')
     with supervised(tmp_path, WAITS_FOR_RELEASE, *PATIENT, wrapper=wrapper) as job:

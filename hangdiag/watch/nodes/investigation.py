@@ -78,8 +78,8 @@ class NodeInvestigation(Investigation):
         """This node's part."""
         if question.verb == "look" or self._own is None:
             self._own = super()._look(question.trigger)
-        if question.verb == "deepen" and not self._must_spare(ending=question.ending):
-            source = next(each for each in SOURCES if each.name == question.source)
+        source = next((each for each in SOURCES if each.name == question.source), None)
+        if source and ("confirm" in source.steps or not self._must_spare(ending=question.ending)):
             mine = {process.id for process in self._own.processes if process.in_tree}
             query = Query(tuple(id for id in question.processes if id in mine), question.budget_s, question.ending)
             self._own = source.add(self._own, query, self.settings)

@@ -22,6 +22,8 @@ _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
 _PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 _FORWARDERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit")
+# The file that a script reads with `source`, less a folder that a variable or a command gives.
+_SOURCED = re.compile(r"""(?m)(?:^|[\s;&])(?:source|\.) +"?(?:\$(?:\(.*\)|\S+?)"?/)?([\w./-]+)""")
 _KCMP = {"x86_64": 312, "aarch64": 272}.get(os.uname().machine) if sys.platform == "linux" else None
 
 
@@ -67,9 +69,9 @@ class Route:
             self._expect_forwarding(job, member)
 
     def _jobs_of(self, wrapper: _Member) -> list[_Member]:
-        """Not the helpers beside Python, and not a pipeline's later stages, which end when their input does."""
+        """Not the helpers beside Python, and not those that read the job's output, and end when it does."""
         jobs = [child for child in wrapper.children if child.pythons] or wrapper.children
-        pipes = {job.stream(1) for job in jobs if job.stream(1).startswith("pipe:")}
+        pipes = {pipe for each in (wrapper, *jobs) for pipe in map(each.stream, (1, 2)) if pipe.startswith("pipe:")}
         return [job for job in jobs if job.stream(0) not in pipes or any(p.handles(self.number) for p in job.pythons)]
 
     def _expect_forwarding(self, job: _Member, parent: _Member) -> None:
@@ -135,15 +137,16 @@ class _Member:
             return self._catches(number) and (not self._catches(signal.SIGVTALRM) or self._sets_trap_for(number))
         if number in self.signals.get("SigBlk", ()):  # For sigwait or signalfd.
             return True
-        return self._catches(number) and (self._is_python or all(each._catches(number) for each in self.pythons))
+        means_it = self._is_python or not self._catches(signal.SIGUSR2)  # One that forwards blindly catches both.
+        return self._catches(number) and (means_it or all(each._catches(number) for each in self.pythons))
 
     def _sets_trap_for(self, number: int) -> bool:
         script = Path(f"/proc/{self._pid}/fd/255")  # Where bash keeps it.
-        text = read_or(
-            "", lambda: script.read_text(errors="replace") if script.is_file() else " ".join(self.process.cmdline())
-        )
+        text = _text_of(script) or " ".join(read_or([], self.process.cmdline))
+        folders = (Path(f"/proc/{self._pid}/cwd"), read_or(script, script.resolve).parent)
+        text += "".join(_text_of(folder / name) for name in _SOURCED.findall(text) for folder in folders)
         name = next((each.name[3:] for each in signal.Signals if each == number), number)
-        return bool(re.search(rf"(?im)^[^#\n]*\btrap\s.*\s(?:(?:SIG)?{name}|{number})\b", text))
+        return bool(re.search(rf"(?im)^[^#\n]*\b(?:trap|for \w+ in)\b.*\s(?:(?:SIG)?{name}|{number})\b", text))
 
     def is_foreground_of(self, shell: _Member) -> bool:
         """`&` makes a command ignore SIGINT and SIGQUIT and read /dev/null or, under `set -m`, lead a group."""
@@ -161,3 +164,7 @@ class _Member:
 
     def stream(self, descriptor: int) -> str:
         return read_or("", lambda: os.readlink(f"/proc/{self._pid}/fd/{descriptor}"))
+
+
+def _text_of(script: Path) -> str:
+    return read_or("", lambda: script.read_text(errors="replace") + "\n" if script.is_file() else "")
