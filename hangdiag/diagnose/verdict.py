@@ -118,7 +118,7 @@ def _retold(matches: list[_Named]) -> _Named:
 def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
     """The likeliest cause, then any other that is broken beyond doubt."""
     named = [each for each in named if each.chain.from_goal or each.chain.cycle or each.level >= Level.MECHANISM]
-    if index.is_text:  # An idle thread in a dump is no finding.
+    if not index.is_repeated:  # In one look, an idle thread is no finding.
         named = [
             each
             for each in named
@@ -129,7 +129,7 @@ def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
         explained = each.level >= Level.MECHANISM
         weight = (
             max(each.chain.weight, Weight.SUSPICIOUS)
-            if explained and (index.is_text or each.chain.weight > Weight.IDLE)
+            if explained and (not index.has_memory or each.chain.weight > Weight.IDLE)
             else each.chain.weight
         )
         return (
@@ -137,7 +137,7 @@ def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
             each.chain.from_goal and weight >= Weight.SUSPICIOUS and explained,
             weight,
             explained,
-            index.is_text and each.level,
+            not index.has_memory and each.level,
         )
 
     named.sort(key=rank, reverse=True)

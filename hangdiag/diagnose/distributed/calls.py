@@ -185,9 +185,9 @@ def _unnamed_call(
         return "collective", implied[0] if implied else None
     if patterns.has(thread.native, _NATIVE_JOINING):
         return "rendezvous", "the communicator's set-up"
-    if index.is_text and patterns.has(thread.native, _PASTED_JOINING):
+    if index.may_be_cut and patterns.has(thread.native, _PASTED_JOINING):
         return "rendezvous", "the store"
-    if index.is_text and patterns.has(thread.native, _PASTED_COLLECTIVE):
+    if index.may_be_cut and patterns.has(thread.native, _PASTED_COLLECTIVE):
         return "collective", implied[0] if implied else None
     entries = (index.entry(thread, native=True), index.entry(thread))
     on_device = thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries)
@@ -220,7 +220,7 @@ def _mpi_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call | 
     by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
     asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
     name = named[2] if named and (values.get("mpi") or by_words) and not (thread.holds_gil or asleep) else None
-    function = _MPI_INTERNAL if index.is_text else _MPI_FUNCTION
+    function = _MPI_INTERNAL if index.may_be_cut else _MPI_FUNCTION
     functions = (function.fullmatch(frame.function) for frame in reversed(thread.native or ()))
     name = name or next((match[1] for match in functions if match), None)
     polls = thread.syscall is None or thread.syscall.name == "sleep"

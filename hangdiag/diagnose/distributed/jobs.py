@@ -100,7 +100,7 @@ def _jobs(index: SnapshotIndex) -> dict[ProcessId, Job]:
 def _separated(index: SnapshotIndex, members: list[Process]) -> Iterable[list[Process]]:
     """One tree may hold several jobs, as parallel tests do. Then a rank occurs twice."""
     ranks = [process.rank for process in members if process.rank is not None]
-    if index.is_text or len(set(ranks)) == len(ranks):
+    if not index.has_kernel_facts or len(set(ranks)) == len(ranks):
         return [members] if members else []
     ids, jobs = {process.id for process in members}, defaultdict(list)
     for process in members:

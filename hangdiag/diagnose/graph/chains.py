@@ -171,8 +171,8 @@ def _cycles(graph: WaitGraph) -> Iterator[Chain]:
 
 def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
     index = graph.index
-    # A dump does not say which thread matters, so there every stack gets a hearing.
-    for thread in index.threads if index.is_text else graph.reached:
+    # Where lock holders are unknown, the waits from a goal may not lead to the cause. So try every thread.
+    for thread in graph.reached if index.has_memory else index.threads:
         wait = graph.waits.get(thread)
         if index.has_failed(index.threads[thread]):
             continue

@@ -20,7 +20,7 @@ def how_it_died(event: Event) -> str:
 
 
 def ended_threads(link: Link) -> list[str]:
-    if link.index.is_text:
+    if not link.index.has_kernel_facts:
         failed = [thread for thread in link.process.threads if thread.raised and link.index.has_failed(thread)]
         return [f"Earlier, {who(link.index, each)} died of {each.raised} at {where(each)}." for each in failed[-2:]]
     ended = link.index.events("thread-exited", of=link.process)

@@ -100,7 +100,7 @@ def _step(link: Link, after: Link | None, wanted: set[str | None], *, in_cycle: 
     basis = wait.basis if wait else Basis.OBSERVED
     if after is None and basis is Basis.GUESSED:  # The guess was at who could end the wait, and it was not followed.
         basis = Basis.OBSERVED if thread.syscall else Basis.INFERRED
-    if link.index.is_text and basis is Basis.OBSERVED and not (wait and wait.releasers):
+    if not link.index.has_kernel_facts and basis is Basis.OBSERVED and not (wait and wait.releasers):
         basis = Basis.INFERRED
     return Step(
         thread=thread.id,

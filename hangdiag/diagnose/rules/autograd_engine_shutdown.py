@@ -53,5 +53,5 @@ def autograd_engine_shutdown(chain: Chain) -> Match | None:
 def _is_stopping(link: Link) -> bool:
     """A dump may be cut before the engine's own frame. Destroying a queue's condition waits for the workers on it."""
     native = link.thread.native
-    in_queue = link.index.is_text and patterns.has(native, "*pthread_cond_destroy*", "torch::autograd::*::~ReadyQueue")
-    return in_queue or patterns.has(native, _STOPPING)
+    in_queue = patterns.has(native, "*pthread_cond_destroy*", "torch::autograd::*::~ReadyQueue")
+    return (in_queue and link.index.may_be_cut) or patterns.has(native, _STOPPING)

@@ -18,7 +18,7 @@ from hangdiag.diagnose.matching.rule import Level, Match, rule
 def busy_loop(chain: Chain) -> Match | None:
     link = chain.root
     activity, loop = link.thread.activity, loop_frame(link.thread)
-    if chain.index.is_text and link.wait is None and link.thread.holds_gil and not link.thread.kernel:
+    if not chain.index.is_repeated and link.wait is None and link.thread.holds_gil and not link.thread.kernel:
         summary = f"{link.who} is running Python code at {link.where}, not waiting: an endless loop, or only slow."
         return Match(summary=summary, blame=link, fix=f"Check that the loop round {link.where} can end.")
     if link.wait or not activity or not activity.is_busy or is_moving(link.thread):

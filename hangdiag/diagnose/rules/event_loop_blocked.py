@@ -23,7 +23,7 @@ def event_loop_blocked(chain: Chain) -> Match | None:
     if link is None or link.kind in (Kind.STOPPED, Kind.GIL, Kind.DEVICE, Kind.DISK):
         return None
     # A notebook runs each cell inside its kernel's loop, and cells may block.
-    if chain.index.is_text and patterns.has(link.thread.python, "IPython.*.run_code"):
+    if not chain.index.is_repeated and patterns.has(link.thread.python, "IPython.*.run_code"):
         return None
     needs_loop = link in chain.cycle and (
         any(each.thread.task for each in chain.cycle)

@@ -18,9 +18,9 @@ from hangdiag.model import Kind
     """,
 )
 def gil_deadlock(chain: Chain) -> Match | None:
-    if chain.index.is_text and chain.root.kind is Kind.GIL and not chain.cycle:
+    if not chain.index.has_memory and chain.root.kind is Kind.GIL and not chain.cycle:
         return _holder_not_shown(chain)
-    opaque = (Kind.UNKNOWN, Kind.THREAD_EXIT, *([Kind.LOCK] if chain.index.is_text else []))
+    opaque = (Kind.UNKNOWN, Kind.THREAD_EXIT, *([] if chain.index.has_memory else [Kind.LOCK]))
     waiter = chain.in_cycle(Kind.GIL)
     holder = (
         chain.after(waiter) if waiter else next((link for link in reversed(chain.links) if link.thread.holds_gil), None)

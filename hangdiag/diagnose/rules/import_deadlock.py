@@ -22,7 +22,7 @@ def import_deadlock(chain: Chain) -> Match | None:
     importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
     module = f"`{waiter.facts.module}`" if waiter.facts.module else "a module"
     if importer is None:
-        if not chain.index.is_text:
+        if chain.index.has_memory:
             return None
         summary = f"{waiter.who} waits in {waiter.where} for an import that another thread has not finished."
         return Match(summary=summary, blame=waiter, level=Level.SYMPTOM)

@@ -27,7 +27,7 @@ _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.
 def lock_deadlock(chain: Chain) -> Match | None:
     waiters = [link for link in chain.cycle if link.kind in (Kind.LOCK, Kind.SEMAPHORE)]
     if not waiters:
-        return _by_elimination(chain) if chain.index.is_text else _through_native_code(chain)
+        return _through_native_code(chain) if chain.index.has_memory else _by_elimination(chain)
     if len(waiters) < len(chain.cycle):
         waiter = next(link for link in waiters if (after := chain.after(link)) and after not in waiters)
         return _holder_waits(waiter, chain.after(waiter) or waiter)
@@ -78,7 +78,7 @@ def _through_native_code(chain: Chain) -> Match | None:
 
 
 def _by_elimination(chain: Chain) -> Match | None:
-    """From text: threads ask for locks, and no other thread is at work in code that could hold one."""
+    """With no holder known: threads ask for locks, and no other thread is at work in code that could hold one."""
     link = chain.root
     if link.kind is not Kind.LOCK or link.is_idle:
         return None

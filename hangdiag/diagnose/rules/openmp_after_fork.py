@@ -26,7 +26,7 @@ def openmp_after_fork(chain: Chain) -> Match | None:
         each for each in link.process.threads if patterns.has(each.native, "gomp_thread_start") or each.python == ()
     ]
     forked = link.process.forked_without_exec or patterns.has(link.thread.python, "*.popen_fork._launch")
-    if team or not (forked or (chain.index.is_text and len(link.process.threads) == 1)):
+    if team or not (forked or (not chain.index.has_kernel_facts and len(link.process.threads) == 1)):
         return None
     reason = "but its team of threads stayed in the parent" if forked else "with no team shown, as after a fork"
     return Match(

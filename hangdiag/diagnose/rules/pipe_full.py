@@ -26,7 +26,7 @@ def pipe_full(chain: Chain) -> Match | None:
     reader, queued = chain.after(writer), writer.facts.queued
     stream = {1: "its stdout pipe", 2: "its stderr pipe"}.get(int(writer.facts.fd or 0), "a pipe")
     filled = f"{writer.who} has filled {stream}" + (f" ({queued:,} bytes)" if queued else "")
-    if reader is None and chain.index.is_text:
+    if reader is None and not chain.index.has_kernel_facts:
         summary = f"{writer.who} is blocked writing at {writer.where}: most likely a full pipe that nobody reads."
         return Match(summary=summary, blame=writer, level=Level.SYMPTOM)
     if reader is None or reader is writer:

@@ -25,7 +25,7 @@ def pool_worker_died(chain: Chain) -> Match | None:
     if link is None or link is not chain.root:
         return _waiting_indirectly(chain)
     died = deaths(chain.index, link.process)
-    if chain.index.is_text and not link.facts.idle:
+    if not chain.index.has_kernel_facts and not link.facts.idle:
         return None
     opening = f"{link.who} waits in {link.where} for a pool result that nobody is working on"
     if died:

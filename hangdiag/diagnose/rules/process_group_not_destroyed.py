@@ -69,7 +69,7 @@ def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Mat
     link, job, call = waiter.link, waiter.job, waiter.call
     explicit = bool(link.thread.python) and not chain.index.at_exit(link.thread)
     when = f"in the teardown at {link.where}" if explicit else "at exit, in the process group's teardown"
-    if chain.index.is_text and not explicit and not chain.index.at_exit(link.thread):
+    if chain.index.may_be_cut and not explicit and not chain.index.at_exit(link.thread):
         when = "in the process group's teardown"
     name = job.name([link.process])
     if found := latecomer(chain):

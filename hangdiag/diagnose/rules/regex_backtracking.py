@@ -27,7 +27,7 @@ def regex_backtracking(chain: Chain) -> Match | None:
     is_one_call = bool(
         thread.activity and thread.activity.same_instruction and is_busy(thread) and not is_moving(thread)
     )
-    if not ((calls_pattern and is_one_call) or (in_engine and (chain.index.is_text or is_one_call))):
+    if not ((calls_pattern and is_one_call) or (in_engine and (is_one_call or not chain.index.is_repeated))):
         return None
     return Match(
         summary=f"{link.who} has been in one regular expression match at {link.where} all this time.", blame=link
