@@ -35,6 +35,25 @@ class _Named(NamedTuple):
         return self.rule.level if self.match.level is None else self.match.level
 
 
+class _MatchRank(NamedTuple):
+    """Orders the rules that match one chain. The greatest names it."""
+
+    level: Level  # How specific the match is.
+    is_users: bool  # A user's rule beats a built-in one.
+    depth: int  # How near to the root the blamed thread is. A cycle's members are equally near.
+    has_family: bool  # A rule with a family is a special case of another.
+
+
+class _CauseRank(NamedTuple):
+    """Orders the named chains. The greatest is reported as the cause."""
+
+    has_top_level: bool  # It wins even if no goal waits for it.
+    explains_goal: bool  # A goal waits for it, and a rule says why the wait cannot end.
+    weight: Weight  # How much its root looks like a cause.
+    is_explained: bool  # A rule says why the wait cannot end.
+    level: Level  # Counts only where lock holders are unknown, so that weights say little.
+
+
 def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagnosis:
     """Pure: the same snapshot and rules always give the same diagnosis."""
     graph, rules, notes = WaitGraph(snapshot), catalogue(signatures), list[str]()
@@ -94,12 +113,12 @@ def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | Non
                 matches.append(_Named(chain, rule, match, ()))
         except Exception as error:  # One faulty rule must not cost the user the diagnosis.
             notes.append(f"The rule {rule.id} failed and was skipped: {type(error).__name__}: {error}")
-    depth = {link.thread.id: position for position, link in enumerate(chain.links)}
+    positions = {link.thread.id: position for position, link in enumerate(chain.links)}
 
-    def rank(named: _Named) -> tuple[object, ...]:
+    def rank(named: _Named) -> _MatchRank:
         blame = named.match.blame.thread.id if named.match.blame else ""
-        nearness = min(depth.get(blame, len(depth)), len(chain.links) - max(chain.cycle_length, 1))
-        return named.level, named.rule.group == "Your rules", nearness, bool(named.rule.family)
+        depth = min(positions.get(blame, len(positions)), len(chain.links) - max(chain.cycle_length, 1))
+        return _MatchRank(named.level, named.rule.group == "Your rules", depth, bool(named.rule.family))
 
     matches.sort(key=rank, reverse=True)
     others = tuple(each.rule.id for each in matches[1:] if each.level > Level.FALLBACK)
@@ -119,29 +138,18 @@ def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
     """The likeliest cause, then any other that is broken beyond doubt."""
     named = [each for each in named if each.chain.from_goal or each.chain.cycle or each.level >= Level.MECHANISM]
     if not index.is_repeated:  # In one look, an idle thread is no finding.
-        named = [
-            each
-            for each in named
-            if each.level >= Level.CONTEXT or not all(link.wait and link.wait.idle for link in each.chain.links)
-        ]
-
-    def rank(each: _Named) -> tuple[object, ...]:
-        explained = each.level >= Level.MECHANISM
-        weight = (
-            max(each.chain.weight, Weight.SUSPICIOUS)
-            if explained and (not index.has_memory or each.chain.weight > Weight.IDLE)
-            else each.chain.weight
-        )
-        return (
-            each.level is Level.KNOWN_BUG,
-            each.chain.from_goal and weight >= Weight.SUSPICIOUS and explained,
-            weight,
-            explained,
-            not index.has_memory and each.level,
-        )
-
-    named.sort(key=rank, reverse=True)
+        named = [each for each in named if each.level >= Level.CONTEXT or not each.chain.is_idle]
+    named.sort(key=_cause_rank, reverse=True)
     return named[:1] + [each for each in named[1:] if each.chain.weight is Weight.DEFINITE]
+
+
+def _cause_rank(named: _Named) -> _CauseRank:
+    chain, is_explained, weight = named.chain, named.level >= Level.MECHANISM, named.chain.weight
+    if is_explained and (weight > Weight.IDLE or not chain.index.has_memory):
+        weight = max(weight, Weight.SUSPICIOUS)
+    explains_goal = chain.from_goal and weight >= Weight.SUSPICIOUS and is_explained
+    level = Level.FALLBACK if chain.index.has_memory else named.level
+    return _CauseRank(named.level is Level.KNOWN_BUG, explains_goal, weight, is_explained, level)
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:
@@ -175,7 +183,7 @@ def _verdict(index: SnapshotIndex, proof: Proof, chains: Sequence[Chain], signs:
         return "stuck"
     chains = [chain for chain in chains if chain.from_goal or chain.cycle]
     if index.is_text:
-        waits = any(not link.is_idle for chain in chains for link in chain.links)
+        waits = any(not chain.is_idle for chain in chains)
         return "suspect" if waits or any(message.kind != "crash" for message in index.snapshot.messages) else "unknown"
     if not chains:
         return "progressing" if signs else "unknown"

@@ -106,6 +106,10 @@ class Chain:
         return self.links[len(self.links) - self.cycle_length :]
 
     @property
+    def is_idle(self) -> bool:
+        return all(link.is_idle for link in self.links)
+
+    @property
     def shape(self) -> Shape:
         root = self.root
         if self.cycle_length:

@@ -14,13 +14,13 @@ Group = Literal["Known bugs", "Locks", "Fork", "I/O", "Queues and pools", "async
 
 
 class Level(IntEnum):
-    """When several rules match a chain the highest level wins, then the one that blames the link nearest the root."""
+    """How specific a match is. `verdict._MatchRank` and `verdict._CauseRank` say how it counts."""
 
     FALLBACK = 0
     SYMPTOM = 1  # What the root thread is waiting for.
     CONTEXT = 2  # Why that wait holds up the job: at exit, in a DataLoader worker.
     MECHANISM = 3  # Why the wait cannot end.
-    KNOWN_BUG = 4
+    KNOWN_BUG = 4  # Any cause, bug or not, so specific that it also outranks the matches of every other chain.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
