@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hangdiag.diagnose.graph.chains import Chain, Weight, find_chains
 from hangdiag.diagnose.graph.progress import Sign, signs_of_progress
 from hangdiag.diagnose.graph.proof import Proof, is_proved_by_dump, prove
-from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
 from hangdiag.diagnose.matching.findings import chain_finding, fold, lead_finding, with_stack
@@ -16,7 +16,7 @@ from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.matching.text_notes import text_notes
 from hangdiag.diagnose.matching.toml_rules import Signature
 from hangdiag.diagnose.registry import catalogue
-from hangdiag.model import Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
+from hangdiag.model import Diagnosis, Finding, RunningTest, Snapshot, ThreadId, Verdict
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
@@ -62,10 +62,9 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     proof = prove(graph)
     signs = [] if proof.holds or by_output else signs_of_progress(graph)
     chains = find_chains(graph)
-    # At a deadline something is wrong for sure, so what only may be progress does not excuse the job.
-    excused = any(snapshot.trigger != "timeout" or (sign.convincing and _is_recent(sign)) for sign in signs)
-    verdict = "progressing" if excused else _verdict(index, proof, chains, signs)
-    if excused:
+    is_progressing = any(_settles_progress(sign, snapshot) for sign in signs)
+    verdict = "progressing" if is_progressing else _verdict(index, proof, chains, signs)
+    if is_progressing:
         chains = [chain for chain in chains if _is_broken_regardless(chain)]
     named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], index)
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
@@ -73,17 +72,13 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     if index.is_text:
         notes += text_notes(index, verdict)
     working = [sign.thread.id for sign in signs] if verdict == "progressing" else []
-    shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
-    shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
     return Diagnosis(
         verdict=verdict,
         trigger=snapshot.trigger,
         findings=tuple(findings),
         test=snapshot.test or _running_test(index, findings),
         working=fold(graph, working),
-        bystanders=fold(
-            graph, (id for id in index.threads if id not in shown and (findings or id not in graph.reached))
-        ),
+        bystanders=fold(graph, _bystanders(graph, findings, working)),
         notes=tuple(dict.fromkeys(notes)),
         vetoes=proof.vetoes[:MAX_VETOES],
         waits=tuple(graph.waits.values()),
@@ -91,8 +86,16 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     )
 
 
-def _is_recent(sign: Sign) -> bool:
-    return bool(sign.thread.activity and sign.thread.activity.quiet_s <= _RECENT_S)
+def _bystanders(graph: WaitGraph, findings: Sequence[Finding], working: Sequence[ThreadId]) -> list[ThreadId]:
+    shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
+    shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
+    return [id for id in graph.index.threads if id not in shown and (findings or id not in graph.reached)]
+
+
+def _settles_progress(sign: Sign, snapshot: Snapshot) -> bool:
+    """A job that has missed its deadline counts as progressing only on a recent, convincing sign."""
+    is_recent = bool(sign.thread.activity and sign.thread.activity.quiet_s <= _RECENT_S)
+    return snapshot.trigger != "timeout" or (sign.convincing and is_recent)
 
 
 def _is_broken_regardless(chain: Chain) -> bool:
@@ -172,7 +175,7 @@ def _with_leads(
     levels.sort(key=lambda pair: pair[0], reverse=True)
     before = [lead for level, lead in levels if level > best]
     only_waits = index.is_text and findings and findings[0].id == "blocked"
-    if before and only_waits and named[0].chain.last(Kind.COLLECTIVE, Kind.RENDEZVOUS):
+    if before and only_waits and named[0].chain.last(*RANK_KINDS):
         before[0], findings = with_stack(before[0], findings[0]), findings[1:]
     return [*before, *findings, *(lead for level, lead in levels if level <= best)]
 

@@ -1,13 +1,14 @@
 """Recognise a thread that is in a call that other ranks must answer: torch.distributed, NCCL or MPI."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Literal
 
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.model import Collective, Frame, Kind, Process, Thread, ThreadId
+from hangdiag.model import Collective, Frame, Kind, Process, Scalar, Thread, ThreadId
 from hangdiag.model.ranges import fold_ranks
 
 Stage = Literal["rendezvous", "collective", "send", "recv", "teardown", "device"]
@@ -112,33 +113,34 @@ def _torch_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call 
         return None
     workers = index.once(exchanging_workers, process)
     call = _teardown(thread, workers) or (_named_call(library) if in_torch else None)
-    call = call or _unnamed_call(index, process, thread, library, bool(workers))
-    if call is None:
-        return None
-    stage, operation = call
-    values = thread.python[0].values if thread.python else {}
+    call = call or _unnamed_call(index, thread, library, bool(workers)) or _device_call(index, process, thread)
+    return _detailed(Call(thread, *call), process, library, workers) if call else None
+
+
+def _detailed(call: Call, process: Process, library: list[Frame], workers: list[Thread]) -> Call:
+    """With its group, peer, backend and time limit."""
+    thread, values = call.thread, _values(call.thread)
     is_named = any(frame.module == _C10D for frame in library)
     has_one_group = sum(each.name == "gloo_tcp_loop" for each in process.threads) == 1
-    members = str(values.get("members", "")) if is_named or has_one_group or stage == "rendezvous" else None
-    peers = (values.get(name) for name in ("src", "dst", *(() if members else ("group_src", "group_dst"))))
-    waiting = workers if stage not in ("send", "recv") and workers else [thread]
+    call = replace(
+        call,
+        operation=call.operation or _exchanged_operation(process),
+        group=str(values["group"]) if values.get("group") else None,
+        members=str(values.get("members", "")) if is_named or has_one_group or call.stage == "rendezvous" else None,
+    )
+    if call.stage == "rendezvous":
+        return replace(call, timeout_s=_connection_step_s(thread))
+    if call.stage not in ("send", "recv"):
+        return _with_entry(_with_timeout(call, workers or [thread]), unfinished_entry(process), process)
+    peers = (values.get(name) for name in ("src", "dst", *(() if call.members else ("group_src", "group_dst"))))
+    return replace(_with_timeout(call, [thread]), peer=next((peer for peer in peers if isinstance(peer, int)), None))
+
+
+def _with_timeout(call: Call, waiting: list[Thread]) -> Call:
     limits = [each.syscall.remaining_s for each in waiting if each.syscall and each.syscall.address]
     timeout_s = min((limit for limit in limits if limit is not None), default=None)
-    if stage == "rendezvous":
-        timeout_s = _connection_step_s(thread)
-    found = Call(
-        thread,
-        stage,
-        operation or _exchanged_operation(process),
-        backend="gloo" if timeout_s is not None and thread.state != "running" and stage != "rendezvous" else "other",
-        group=str(values["group"]) if values.get("group") else None,
-        members=members,
-        peer=next((peer for peer in peers if isinstance(peer, int)), None) if stage in ("send", "recv") else None,
-        timeout_s=timeout_s,
-    )
-    return (
-        _with_entry(found, unfinished_entry(process), process) if stage not in ("rendezvous", "send", "recv") else found
-    )
+    is_gloo = timeout_s is not None and call.thread.state != "running"
+    return replace(call, timeout_s=timeout_s, backend="gloo" if is_gloo else "other")
 
 
 def _connection_step_s(thread: Thread) -> float | None:
@@ -174,21 +176,26 @@ def _named_call(library: list[Frame]) -> tuple[Stage, str | None] | None:
 
 
 def _unnamed_call(
-    index: SnapshotIndex, process: Process, thread: Thread, library: list[Frame], exchanging: bool
+    index: SnapshotIndex, thread: Thread, library: list[Frame], exchanging: bool
 ) -> tuple[Stage, str | None] | None:
     parked = bool(thread.python and thread.syscall and thread.syscall.address and not thread.syscall.shared)
     on_handle = "torch._C._distributed_c10d.Work" in thread.operands and "wait(" in _line(thread)
-    implied = next(([name] for pattern, name in _IMPLIED if patterns.has(library[:2], pattern)), None)
-    if (parked and on_handle) or (parked and exchanging and implied):
-        return "collective", implied[0] if implied else None
+    implied = [name for pattern, name in _IMPLIED if patterns.has(library[:2], pattern)]
+    operation = next(iter(implied), None)
+    if parked and (on_handle or (exchanging and implied)):
+        return "collective", operation
     if patterns.has(thread.native, "c10d::Work::wait|*WorkNCCL::wait|*WorkNCCL::synchronize*|c10d::Reducer::finalize*"):
-        return "collective", implied[0] if implied else None
+        return "collective", operation
     if patterns.has(thread.native, _NATIVE_JOINING):
         return "rendezvous", "the communicator's set-up"
     if index.may_be_cut and patterns.has(thread.native, _PASTED_JOINING):
         return "rendezvous", "the store"
     if index.may_be_cut and patterns.has(thread.native, _PASTED_COLLECTIVE):
-        return "collective", implied[0] if implied else None
+        return "collective", operation
+    return None
+
+
+def _device_call(index: SnapshotIndex, process: Process, thread: Thread) -> tuple[Stage, None] | None:
     entries = (index.entry(thread, native=True), index.entry(thread))
     on_device = thread.python and any(entry and entry.kind is Kind.DEVICE for entry in entries)
     if on_device and any((each.name or "").startswith("pt_nccl") for each in process.threads):
@@ -213,28 +220,38 @@ def _with_entry(call: Call, entry: Collective | None, process: Process) -> Call:
 
 
 def _mpi_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call | None:
-    values = thread.python[0].values if thread.python else {}
     under_mpi = any(name in process.environment for name in _MPI_VARIABLES)
-    named = _MPI_METHOD.search(_line(thread)) if values.get("mpi") or process.finalizing is None else None
-    # Without the interpreter's memory, only the line's own words say that it is MPI.
-    by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
-    asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
-    name = named[2] if named and (values.get("mpi") or by_words) and not (thread.holds_gil or asleep) else None
     function = _MPI_INTERNAL if index.may_be_cut else _MPI_FUNCTION
     functions = (function.fullmatch(frame.function) for frame in reversed(thread.native or ()))
-    name = name or next((match[1] for match in functions if match), None)
+    name = _mpi_name_in_line(process, thread, under_mpi) or next((match[1] for match in functions if match), None)
     polls = thread.syscall is None or thread.syscall.name == "sleep"
     exiting = thread.is_main and process.finalizing and not thread.python and thread.native is None
     if (name or "").lower() == "finalize" or (under_mpi and polls and (exiting or "MPI.Finalize(" in _line(thread))):
         return Call(thread, "teardown", "MPI_Finalize", backend="mpi")
-    if name is None:
-        return None
+    return _named_mpi_call(thread, name) if name else None
+
+
+def _mpi_name_in_line(process: Process, thread: Thread, under_mpi: bool) -> str | None:
+    on_mpi_object = _values(thread).get("mpi")
+    named = _MPI_METHOD.search(_line(thread)) if on_mpi_object or process.finalizing is None else None
+    # Without the interpreter's memory, only the line's own words say that it is MPI.
+    by_words = named and _COMMUNICATOR.fullmatch(named[1]) and (under_mpi or named[2] not in _EVERYDAY_METHODS)
+    asleep = thread.syscall and thread.syscall.name in ("read", "recv", "write", "send", "futex", "wait")  # MPI spins.
+    return named[2] if named and (on_mpi_object or by_words) and not (thread.holds_gil or asleep) else None
+
+
+def _named_mpi_call(thread: Thread, name: str) -> Call:
+    values = _values(thread)
     lower, peer = name.lower(), values.get("peer")
     members = "" if values.get("whole_world") else None
     if lower.startswith("wait") or lower.endswith(("send", "recv", "probe")):
         known_peer = peer if isinstance(peer, int) and peer >= 0 and members == "" else None
         return Call(thread, "send" if lower.endswith("send") else "recv", name, "mpi", members=members, peer=known_peer)
     return Call(thread, "collective", name, backend="mpi", members=members)
+
+
+def _values(thread: Thread) -> Mapping[str, Scalar]:
+    return thread.python[0].values if thread.python else {}
 
 
 def _line(thread: Thread) -> str:

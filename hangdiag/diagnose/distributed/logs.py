@@ -7,7 +7,7 @@ from hangdiag.diagnose.distributed.calls import SAME_INPUT_EVERYWHERE, unfinishe
 from hangdiag.diagnose.distributed.jobs import name_ranks
 from hangdiag.diagnose.index.naming import as_location, place
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.model import Collective, Frame, Message, MessageKind, RankRow
+from hangdiag.model import Collective, Frame, Message, MessageKind, Process, RankRow
 from hangdiag.model.ranges import fold_ranks, unfold_ranks
 
 
@@ -87,7 +87,8 @@ def _record(index: SnapshotIndex) -> Record | None:
     return max(records, key=lambda each: (bool(set(each.behind) - waiting), len(each.entered) > 1, bool(each.unheard)))
 
 
-def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
+def _recorded(index: SnapshotIndex, wanted: Collective) -> tuple[dict[int, Collective], set[int]]:
+    """By Flight Recorder: each rank's entry for this collective, and the ranks that never started it."""
     same, behind = dict[int, Collective](), set[int]()
     for process in index.processes.values():
         if process.rank is None or (wanted.members and process.rank not in wanted.members):
@@ -97,10 +98,19 @@ def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
             same |= {process.rank: wanted} if unfinished_entry(process) is wanted else {}
         elif entry := next((each for each in reversed(entries) if each.sequence == wanted.sequence), None):
             same[process.rank] = entry
-        elif ((wanted.members or wanted.group == "0") and process.collectives == ()) or (
-            entries and all(each.finished and (each.sequence or 0) < (wanted.sequence or 0) for each in entries)
-        ):
+        elif _is_behind(process, entries, wanted):
             behind.add(process.rank)
+    return same, behind
+
+
+def _is_behind(process: Process, entries: list[Collective], wanted: Collective) -> bool:
+    if not entries:
+        return bool(wanted.members or wanted.group == "0") and process.collectives == ()
+    return all(each.finished and (each.sequence or 0) < (wanted.sequence or 0) for each in entries)
+
+
+def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
+    same, behind = _recorded(index, wanted)
     for message in messages(index, "collective-progress", "collective-timeout"):
         rank, enqueued = message.values.get("rank"), message.values.get("enqueued")
         if isinstance(rank, int) and isinstance(enqueued, int) and rank not in same:
@@ -108,6 +118,14 @@ def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
                 behind.add(rank)
             elif message.values.get("sequence") == wanted.sequence:
                 same[rank] = wanted
+    size = max((process.world_size or 0 for process in index.processes.values()), default=0)
+    members = () if wanted.peer is not None else wanted.members or range(size if wanted.group == "0" else 0)
+    unheard = [rank for rank in members if rank not in same and rank not in behind]
+    entered, callers = _by_call(same)
+    return Record(wanted.sequence, entered, sorted(behind), unheard, callers)
+
+
+def _by_call(same: dict[int, Collective]) -> tuple[dict[str, list[int]], dict[str, Frame]]:
     entered, callers = defaultdict(list), {}
     inputs = {(each.operation, each.sizes, each.dtypes) for each in same.values()}
     sizes_differ = len(inputs) > len({operation for operation, _, _ in inputs})
@@ -116,11 +134,7 @@ def _compare(index: SnapshotIndex, wanted: Collective) -> Record:
         entered[call].append(rank)
         if entry.caller:
             callers[call] = entry.caller
-    size = max((process.world_size or 0 for process in index.processes.values()), default=0)
-    members = () if wanted.peer is not None else wanted.members or range(size if wanted.group == "0" else 0)
-    unheard = [rank for rank in members if rank not in same and rank not in behind]
-    parties = dict(sorted(entered.items(), key=lambda item: (-len(item[1]), not item[0].startswith("barrier"))))
-    return Record(wanted.sequence, parties, sorted(behind), unheard, callers)
+    return dict(sorted(entered.items(), key=lambda item: (-len(item[1]), not item[0].startswith("barrier")))), callers
 
 
 def _called(entry: Collective, with_inputs: bool) -> str:

@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import pairwise
 
 from hangdiag.diagnose.graph import algorithms
-from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving, loop_frame
 from hangdiag.model import Basis, Facts, Kind, Process, Shape, Thread, ThreadId, Wait
@@ -203,7 +203,7 @@ def _chain(
 def _through_collective(graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
     """A launcher waits for a late rank directly too, but the story is in the ranks that it holds up."""
     for position, thread in enumerate(path[: len(path) - max(cycle_length - 1, 0)]):
-        if (wait := graph.waits.get(thread)) and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS):
+        if (wait := graph.waits.get(thread)) and wait.kind in RANK_KINDS:
             break
         if waiter := graph.held_up_rank.get(thread):
             detour = algorithms.path_to(waiter, graph.reached)

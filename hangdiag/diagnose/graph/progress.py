@@ -1,14 +1,14 @@
 """Is the job getting anywhere? Judged along the chain from the goals, so that a heartbeat does not count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hangdiag.diagnose.graph.proof import Proof, prove
-from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving, loop_frame, may_wake_others
-from hangdiag.model import Kind, Snapshot, Thread, ThreadId, Wait
+from hangdiag.model import Kind, Process, Snapshot, Thread, ThreadId, Wait
 from hangdiag.model.audit import with_assumed_audits
 
 _IO_KINDS = (Kind.SOCKET, Kind.PIPE_DATA, Kind.PIPE_SPACE, Kind.FUTURE, Kind.ACCEPT)
@@ -32,27 +32,27 @@ class Assessment(NamedTuple):
 
 
 def signs_of_progress(graph: WaitGraph) -> list[Sign]:
-    index, signs = graph.index, dict[ThreadId, Sign]()
-    helping: set[str] = set()
+    signs = []
     for id in graph.reached:
-        thread, wait = index.threads[id], graph.waits.get(id)
+        thread, wait = graph.index.threads[id], graph.waits.get(id)
         if is_moving(thread) and _counts(graph, thread, wait):
-            signs[id] = Sign(thread, id in graph.firmly_reached and not _may_be_circling(thread, wait))
-        if wait and wait.could_also != () and wait.kind not in (Kind.DEVICE, Kind.STOPPED):
-            helping |= {index.process_of(thread).id, *(wait.could_also or ())}
-    # Where the releaser is uncertain, real work nearby may be what ends the wait.
-    nearby = [index.processes[id] for id in helping if id in index.processes]
-    tops = [process for process in nearby if process.parent not in helping]
-    for process in (*nearby, *(each for top in tops for each in index.descendants(top))):
-        for thread in process.threads:
-            works = is_busy(thread) and is_moving(thread) and not _waits_for_ranks(graph.waits.get(thread.id))
-            if works and thread.id not in graph.reached:
-                signs.setdefault(thread.id, Sign(thread, convincing=False))
-    return list(signs.values())
+            signs.append(Sign(thread, id in graph.firmly_reached and not _may_be_circling(thread, wait)))
+    for thread in (each for process in _possible_helpers(graph) for each in process.threads):
+        waits_for_ranks = thread.id in graph.waits and graph.waits[thread.id].kind in RANK_KINDS
+        if is_busy(thread) and is_moving(thread) and not waits_for_ranks and thread.id not in graph.reached:
+            signs.append(Sign(thread, convincing=False))
+    return signs
 
 
-def _waits_for_ranks(wait: Wait | None) -> bool:
-    return bool(wait and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS))
+def _possible_helpers(graph: WaitGraph) -> Iterable[Process]:
+    """Where the releaser is uncertain, work in any of these processes may be what ends the wait."""
+    index, helping = graph.index, set[str]()
+    for id in graph.reached:
+        if (wait := graph.waits.get(id)) and wait.could_also != () and wait.kind not in (Kind.DEVICE, Kind.STOPPED):
+            helping |= {index.process_of(index.threads[id]).id, *(wait.could_also or ())}
+    nearby = {id: index.processes[id] for id in helping if id in index.processes}
+    tops = [process for process in nearby.values() if process.parent not in helping]
+    return (nearby | {each.id: each for top in tops for each in index.descendants(top)}).values()
 
 
 def _counts(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
@@ -69,17 +69,24 @@ def _counts(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
         return wait.kind is Kind.THREAD_TEAM and not graph.index.process_of(thread).forked_without_exec
     if wait.facts.loop and not wait.facts.tasks_unknown:
         # A loop wakes for its heartbeats too. Its bytes count when a task on the chain is waiting for some.
-        tasks = (graph.waits.get(id) for id in graph.reached if graph.index.threads[id].task)
-        return is_busy(thread) or (change == "io" and any(each and each.kind in _IO_KINDS for each in tasks))
+        return is_busy(thread) or (change == "io" and _has_task_awaiting_io(graph))
     return not (wait.facts.retries and change == "computing")
+
+
+def _has_task_awaiting_io(graph: WaitGraph) -> bool:
+    waits = (graph.waits.get(id) for id in graph.reached if graph.index.threads[id].task)
+    return any(wait and wait.kind in _IO_KINDS for wait in waits)
 
 
 def _is_heartbeat(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
     """A light background loop that never ends, is only guessed at, and whose code names no way to wake anyone."""
     loop = loop_frame(thread)
-    background = bool(thread.is_daemon or thread.task) and thread.id not in graph.firmly_reached
     ticks = (wait is None or wait.kind is Kind.TIMER) and not is_busy(thread) and bool(loop and loop.loop == "endless")
-    return background and ticks and not may_wake_others(thread)
+    return _is_background(graph, thread) and ticks and not may_wake_others(thread)
+
+
+def _is_background(graph: WaitGraph, thread: Thread) -> bool:
+    return bool(thread.is_daemon or thread.task) and thread.id not in graph.firmly_reached
 
 
 def _may_be_circling(thread: Thread, wait: Wait | None) -> bool:
@@ -104,15 +111,15 @@ def assess(snapshot: Snapshot) -> Assessment:
         activities, key=lambda pair: (pair[1].quiet_s, not pair[1].is_busy, bool(pair[0].thread.task)), default=None
     )
     on_chain = [index.threads[id] for id in graph.reached]
-    quiet_s = 0.0 if any(_awaits_the_user(index, graph.waits.get(each.id)) for each in on_chain) else None
+    is_prompting = any(_awaits_the_user(index, graph.waits.get(id)) for id in graph.reached)
     return Assessment(
-        quiet_s=latest[1].quiet_s if latest and quiet_s is None else quiet_s,
+        quiet_s=0.0 if is_prompting else latest[1].quiet_s if latest else None,
         witness=latest[0].thread.id if latest and latest[0].thread.tid and not latest[1].quiet_s else None,
         is_convincing=any(sign.convincing for sign in signs),
         only_native_calls=bool(signs)
         and all(each.change == "computing" for _, each in activities)
         and any(each.same_instruction or not sign.thread.python for sign, each in activities),
-        ends_in_s=min(_times_left(graph), default=None),
+        ends_in_s=min((left_s for each in on_chain for left_s in _times_left(graph, each)), default=None),
         proof=prove(graph),
         is_settled=all(each.activity and each.activity.quiet_s > 0 for each in on_chain),
     )
@@ -126,20 +133,19 @@ def _awaits_the_user(index: SnapshotIndex, wait: Wait | None) -> bool:
     return wait.facts.fd != 0 or any((file := index.file(process, fd)) and file.kind == "tty" for fd in (1, 2))
 
 
-def _times_left(graph: WaitGraph) -> Iterator[float]:
-    for id in graph.reached:
-        thread, wait = graph.index.threads[id], graph.waits.get(id)
-        if wait and isinstance(timer_s := wait.facts.next_timer_s, int | float):
-            yield timer_s
-        if wait is None or not wait.timed or wait.idle or wait.facts.loop or not thread.activity:
-            continue
-        loop = frame.loop if (frame := loop_frame(thread)) else None
-        periodic = loop in ("while", "endless")
-        if periodic and id not in graph.firmly_reached and (thread.is_daemon or thread.task):
-            continue  # A background loop's next turn is always near, and changes nothing.
-        polls_child = wait.kind is Kind.PROCESS_EXIT and wait.remaining_s is not None and wait.remaining_s < 0.1
-        if loop in ("clocked", "for") or polls_child:
-            yield 0.0  # It polls, but has a limit of its own.
-        elif wait.remaining_s is not None and thread.activity.wakeups <= 2:
-            is_whole = thread.task or (thread.syscall and thread.syscall.whole_timeout)
-            yield max(wait.remaining_s - thread.activity.quiet_s, 0) if is_whole else wait.remaining_s
+def _times_left(graph: WaitGraph, thread: Thread) -> Iterator[float]:
+    if (wait := graph.waits.get(thread.id)) is None:
+        return
+    if isinstance(wait.facts.next_timer_s, int | float):
+        yield wait.facts.next_timer_s
+    if not wait.timed or wait.idle or wait.facts.loop or not thread.activity:
+        return
+    loop = frame.loop if (frame := loop_frame(thread)) else None
+    if loop in ("while", "endless") and _is_background(graph, thread):
+        return  # A background loop's next turn is always near, and changes nothing.
+    polls_child = wait.kind is Kind.PROCESS_EXIT and wait.remaining_s is not None and wait.remaining_s < 0.1
+    if loop in ("clocked", "for") or polls_child:
+        yield 0.0  # It polls, but has a limit of its own.
+    elif wait.remaining_s is not None and thread.activity.wakeups <= 2:
+        is_whole = thread.task or (thread.syscall and thread.syscall.whole_timeout)
+        yield max(wait.remaining_s - thread.activity.quiet_s, 0) if is_whole else wait.remaining_s

@@ -115,45 +115,45 @@ class _Prover:
         self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
         self.heartbeats = self._heartbeats()
         self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
+        self.awake = self._able_to_proceed()
+        self.asleep = {id: need.wait for id, need in self.needs.items() if id not in self.awake}
+        self.firm = {id: wait for id, wait in self.asleep.items() if not self.needs[id].is_parked}
 
     # The proof
 
     def proof(self) -> Proof:
-        processes = {id: self.index.process_of(thread).id for id, thread in self.threads.items()}
-        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # These wake nobody by being near.
-        awake = algorithms.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
-        asleep = {id: need.wait for id, need in self.needs.items() if id not in awake}
-        if not self.goals <= asleep.keys():
+        if not self.goals <= self.asleep.keys():
             return Proof()
-        closed = algorithms.closed_set({id: wait for id, wait in asleep.items() if not self.needs[id].is_parked})
-        cycles = algorithms.cycles(closed, lambda id: [each for each in asleep[id].releasers or () if each in closed])
-        cycles = [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
-        ended = [id for id in asleep if self.needs[id].owner_ended]
-        proved = algorithms.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
+        cycles = self._closed_cycles()
+        ended = [id for id in self.asleep if self.needs[id].owner_ended]
+        roots = [*ended, *(id for cycle in cycles for id in cycle)]
+        proved = algorithms.held_up_by(roots, self.asleep, wholly=False)
         if not self.goals <= proved:
             return Proof()
-        on_path = [id for id in algorithms.follow(self.goals, asleep) if id in proved]
-        running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
-        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
+        on_path = [id for id in algorithms.follow(self.goals, self.asleep) if id in proved]
+        running = [thread for id, thread in self.threads.items() if id in self.awake and not thread.task]
         lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
-        has_ranks = any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
-        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
-        is_lock_cycle = self.goals <= algorithms.held_up_by(lock_cycles, firm, wholly=True)
-        has_files = any(asleep[id].kind in _ON_FILES for id in on_path)
-        vetoes = (
-            *self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files)),
-            *self._vetoes_of_signals(
-                spares_handlers=is_lock_cycle, spares_ctrl_c=(is_lock_cycle and not may_be_signal) or has_ranks
-            ),
-        )
-        # A launcher polls, so only the others stand still.
+        is_lock_cycle = self.goals <= algorithms.held_up_by(lock_cycles, self.firm, wholly=True)
+        has_ranks = any(self.asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+        vetoes = self._vetoes(on_path, running, is_lock_cycle=is_lock_cycle, has_ranks=has_ranks)
+        # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
+        is_hasty = has_ranks or bool(running and self.index.snapshot.progress_pattern)
+        return Proof(stood_s=self._stood_s(on_path), vetoes=tuple(dict.fromkeys(vetoes)), is_hasty=is_hasty)
+
+    def _able_to_proceed(self) -> set[ThreadId]:
+        processes = {id: self.index.process_of(thread).id for id, thread in self.threads.items()}
+        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # A heartbeat wakes no thread.
+        return algorithms.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
+
+    def _closed_cycles(self) -> list[list[ThreadId]]:
+        firm, closed = self.firm, algorithms.closed_set(self.firm)
+        cycles = algorithms.cycles(closed, lambda id: [each for each in firm[id].releasers or () if each in closed])
+        return [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
+
+    def _stood_s(self, on_path: Sequence[ThreadId]) -> float:
+        """A launcher polls, so only the others stand still."""
         still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
-        return Proof(
-            stood_s=min((each.quiet_s if each else 0.0 for each in still), default=0.0),
-            vetoes=tuple(dict.fromkeys(vetoes)),
-            # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
-            is_hasty=has_ranks or bool(running and self.index.snapshot.progress_pattern),
-        )
+        return min((each.quiet_s if each else 0.0 for each in still), default=0.0)
 
     def _only_awaits_messages(self, cycle: Sequence[ThreadId]) -> bool:
         """A helper that reads its stdin while its parent waits for it is also a way to stay up until Ctrl-C."""
@@ -184,6 +184,15 @@ class _Prover:
         return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
 
     # The vetoes
+
+    def _vetoes(
+        self, on_path: Sequence[ThreadId], running: Sequence[Thread], *, is_lock_cycle: bool, has_ranks: bool
+    ) -> Iterator[str]:
+        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
+        has_files = any(self.asleep[id].kind in _ON_FILES for id in on_path)
+        yield from self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files))
+        spares_ctrl_c = (is_lock_cycle and not may_be_signal) or has_ranks
+        yield from self._vetoes_of_signals(spares_handlers=is_lock_cycle, spares_ctrl_c=spares_ctrl_c)
 
     def _vetoes_of_threads(self, running: Sequence[Thread], *, spares_heartbeats: bool) -> Iterator[str]:
         """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
@@ -330,8 +339,7 @@ class _Prover:
 
     def _descriptor_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
         index, process = self.index, self.index.process_of(thread)
-        ends = [(index.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
-        far = [self._far_ends(file, writing) if file else [] for file, writing in ends]
+        far = [self._far_ends(index.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
         holders = {holder.id: holder for each in far for holder in each}
         if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
             return None
@@ -344,7 +352,9 @@ class _Prover:
         is_parked = is_queue or not (others or call.write_fds)
         return _need(replace(wait, needs="any"), releasers, list(holders.values()), is_parked=is_parked)
 
-    def _far_ends(self, file: OpenFile, writing: bool) -> list[Process]:
+    def _far_ends(self, file: OpenFile | None, writing: bool) -> list[Process]:
+        if file is None:
+            return []
         if file.kind == "pipe":
             return pipe_holders(self.index, file.key, "r" if writing else "w")
         # Over TCP data may still be on its way. Only a socket pair has the same address at both ends.

@@ -8,6 +8,8 @@ from hangdiag.diagnose.index.text_facts import with_inferred_facts
 from hangdiag.diagnose.waits import find_waits
 from hangdiag.model import Basis, Kind, Snapshot, ThreadId
 
+RANK_KINDS = (Kind.COLLECTIVE, Kind.RENDEZVOUS)
+
 
 class WaitGraph:
     def __init__(self, snapshot: Snapshot) -> None:
@@ -27,7 +29,7 @@ class WaitGraph:
     @cached_property
     def held_up_rank(self) -> dict[ThreadId, ThreadId]:
         """For each late rank, the first rank that waits for it."""
-        waits = (wait for wait in reversed(self.waits.values()) if wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS))
+        waits = (wait for wait in reversed(self.waits.values()) if wait.kind in RANK_KINDS)
         return {late: wait.waiter for wait in waits for late in wait.releasers or ()}
 
     def is_guess(self, waiter: ThreadId, releaser: ThreadId) -> bool:

@@ -3,7 +3,7 @@
 from hangdiag.diagnose.graph.chains import Link
 from hangdiag.diagnose.index.naming import listed, place, where, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.model import Event, Frame, LockUse, Process, Thread
+from hangdiag.model import Event, Frame, LockUse, Process
 from hangdiag.model.snapshot import pid_text
 
 
@@ -30,10 +30,6 @@ def ended_threads(link: Link) -> list[str]:
         "A thread of this process ended" if len(ended) == 1 else f"Of {len(ended)} threads that ended, the last did so"
     )
     return [f"{count} {ended[-1].at_s:.1f} s into the run."]
-
-
-def dead_tasks(link: Link) -> list[Thread]:
-    return [thread for thread in link.process.threads if thread.task and thread.task.failure]
 
 
 def forked_from_threads(link: Link) -> list[str] | None:

@@ -8,15 +8,15 @@ from itertools import takewhile
 from hangdiag.diagnose.distributed.calls import Call, calls_of
 from hangdiag.diagnose.distributed.jobs import Job, job_of
 from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.matching.evidence import how_it_died
 from hangdiag.diagnose.matching.rule import Match
 from hangdiag.diagnose.waits.collectives import Meeting, describe, meeting_of, signature
-from hangdiag.model import Kind, Process, RankRow
+from hangdiag.model import Process, RankRow
 from hangdiag.model.ranges import fold_ranks
 from hangdiag.model.snapshot import pid_text
 
-RANK_KINDS = (Kind.COLLECTIVE, Kind.RENDEZVOUS)
 _OUR_OPENINGS = ("The ", "A ", "An ", "All ", "Rank ", "Task ", "Thread ", "Its ", "Each ", "Every ", "No ")
 
 

@@ -1,9 +1,10 @@
-from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import loop_frame
-from hangdiag.diagnose.matching.evidence import dead_tasks
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
+
+_NOT_BLAMED = (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
 
 
 @rule(
@@ -29,17 +30,17 @@ def asyncio_stuck_await(chain: Chain) -> Match | None:
             "each task awaits."
         )
         return Match(summary=summary, blame=root, fix=fix, level=Level.SYMPTOM)
-    tasks = [
-        link
-        for link in chain.cycle or chain.links
-        if link.thread.task and link.kind not in (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
-    ]
+    tasks = [link for link in chain.cycle or chain.links if link.thread.task and link.kind not in _NOT_BLAMED]
     if not root.thread.task or root.kind in (Kind.SOCKET, Kind.ACCEPT, Kind.STDIN, Kind.EVENT_LOOP):
         return None
     link = next((each for each in tasks if each.kind is Kind.QUEUE_DONE), tasks[-1] if tasks else root)
     if link.kind is Kind.TIMER and not (len(chain.links) > 2 or loop_frame(link.thread)):
         return None
-    dead = dead_tasks(link)
+    return _explain(chain, link)
+
+
+def _explain(chain: Chain, link: Link) -> Match:
+    dead = [thread for thread in link.process.threads if thread.task and thread.task.failure]
     opening = f"{link.who} waits in {link.where} for {link.what}"
     if dead and dead[0].task:
         return Match(

@@ -1,8 +1,10 @@
-from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.diagnose.waits.asyncio import is_blocking_loop
 from hangdiag.model import Kind
+
+_SIGNALLED = (Kind.FUTURE, Kind.EVENT, Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.CONDITION, Kind.THREAD_EXIT)
 
 
 @rule(
@@ -25,26 +27,8 @@ def event_loop_blocked(chain: Chain) -> Match | None:
     # A notebook runs each cell inside its kernel's loop, and cells may block.
     if not chain.index.is_repeated and patterns.has(link.thread.python, "IPython.*.run_code"):
         return None
-    needs_loop = link in chain.cycle and (
-        any(each.thread.task for each in chain.cycle)
-        or any(each.kind in (Kind.FUTURE, Kind.SOCKET) for each in chain.cycle)
-    )
-    signalled = link.kind in (
-        Kind.FUTURE,
-        Kind.EVENT,
-        Kind.QUEUE_ITEM,
-        Kind.QUEUE_SPACE,
-        Kind.CONDITION,
-        Kind.THREAD_EXIT,
-    )
-    if needs_loop or (signalled and (link is chain.root or chain.root.kind is Kind.FUTURE)):
-        level = Level.KNOWN_BUG if needs_loop else Level.MECHANISM
-    elif any(message.kind == "loop-blocked" for message in chain.index.snapshot.messages):
-        level = Level.MECHANISM
-    elif link is chain.root and link.kind in (Kind.TIMER, Kind.UNKNOWN):
-        level = Level.CONTEXT
-    else:
-        return None  # What it waits for is stuck for a reason of its own.
+    if (level := _level(chain, link)) is None:
+        return None
     return Match(
         summary=f"{link.where} blocks the event loop's own thread while it {link.doing}, so no task can run.",
         blame=link,
@@ -52,3 +36,14 @@ def event_loop_blocked(chain: Chain) -> Match | None:
         "`await asyncio.to_thread(...)`.",
         level=level,
     )
+
+
+def _level(chain: Chain, link: Link) -> Level | None:
+    if link in chain.cycle and any(each.thread.task or each.kind in (Kind.FUTURE, Kind.SOCKET) for each in chain.cycle):
+        return Level.KNOWN_BUG  # What it waits for needs the loop.
+    if link.kind in _SIGNALLED and (link is chain.root or chain.root.kind is Kind.FUTURE):
+        return Level.MECHANISM
+    if any(message.kind == "loop-blocked" for message in chain.index.snapshot.messages):
+        return Level.MECHANISM
+    # Any other wait is stuck for a reason of its own.
+    return Level.CONTEXT if link is chain.root and link.kind in (Kind.TIMER, Kind.UNKNOWN) else None

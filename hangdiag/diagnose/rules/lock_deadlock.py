@@ -95,6 +95,10 @@ def _by_elimination(chain: Chain) -> Match | None:
                 blame=link,
                 also=[other.thread.id],
             )
+    return _held_by_caller(link)
+
+
+def _held_by_caller(link: Link) -> Match | None:
     frames, has_main = link.thread.python or (), any(thread.is_main for thread in link.process.threads)
     is_whole = has_main and not link.thread.raised and not link.process.forked_without_exec
     if is_whole and str(link.facts.label).startswith("self.") and frames[1:] and frames[1].file == frames[0].file:

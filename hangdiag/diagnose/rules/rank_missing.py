@@ -28,6 +28,10 @@ def from_gaps(index: SnapshotIndex) -> Match | None:
     lead=from_gaps,
 )
 def rank_missing(chain: Chain) -> Match | None:
+    return _left_for_mpi_finalize(chain) or _absent(chain)
+
+
+def _left_for_mpi_finalize(chain: Chain) -> Match | None:
     waiters = [waiter for link in chain.links[-8:] if (waiter := waiter_of(link))]
     leaving = next((each for each in waiters if each.call.stage == "teardown" and each.call.backend == "mpi"), None)
     staying = next((each for each in waiters if each.call.stage != "teardown"), None)
@@ -40,6 +44,10 @@ def rank_missing(chain: Chain) -> Match | None:
             "that an exception on one rank aborts the job.",
             ranks=rank_table(chain, leaving.job, [leaving.link.process]),
         )
+    return None
+
+
+def _absent(chain: Chain) -> Match | None:
     waiter = waiter_of(chain.root)
     if waiter is None or waiter.call.stage in ("rendezvous", "teardown") or waiter.job.is_complete:
         return None
