@@ -32,7 +32,7 @@ class _Named(NamedTuple):
 
     @property
     def level(self) -> Level:
-        return self.rule.level if self.match.level is None else self.match.level
+        return self.rule.level_of(self.match)
 
 
 class _MatchRank(NamedTuple):
@@ -168,9 +168,7 @@ def _with_leads(
     """What log messages say comes before a stack that only shows some wait."""
     found = {finding.id for finding in findings}
     matches = [(rule, match) for rule in rules if rule.lead and rule.id not in found and (match := rule.lead(index))]
-    levels = [
-        (rule.level if match.level is None else match.level, lead_finding(rule, match)) for rule, match in matches
-    ]
+    levels = [(rule.level_of(match), lead_finding(rule, match)) for rule, match in matches]
     best = named[0].level if named else Level.FALLBACK
     levels.sort(key=lambda pair: pair[0], reverse=True)
     before = [lead for level, lead in levels if level > best]

@@ -1,7 +1,7 @@
 """Algorithms on the wait graph. They know nothing of stacks or rules."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 
 from hangdiag.model import Basis, ProcessId, ThreadId, Wait
 
@@ -53,19 +53,19 @@ def closed_set(waits: Mapping[ThreadId, Wait]) -> set[ThreadId]:
     return waits.keys() - free
 
 
-def held_up_by(roots: Iterable[ThreadId], waits: Mapping[ThreadId, Wait], *, wholly: bool) -> set[ThreadId]:
-    """The roots, and those who wait for them. `wholly`: only those who wait for nobody else."""
+def held_up_by(roots: Iterable[ThreadId], waits: Mapping[ThreadId, Wait], *, wholly: bool) -> Set[ThreadId]:
+    """The roots, and those who wait for them, nearest first. `wholly`: only those who wait for nobody else."""
     waiters = _waiters(waits)
     left = {id: len(set(wait.releasers or ())) if wholly and wait.needs == "any" else 1 for id, wait in waits.items()}
-    found = set(roots)
+    found = dict.fromkeys(roots)
     pending = list(found)
     for thread in pending:
         for waiter in waiters.get(thread, ()):
             left[waiter] -= 1
             if left[waiter] == 0 and waiter not in found:
-                found.add(waiter)
+                found[waiter] = None
                 pending.append(waiter)
-    return found
+    return found.keys()
 
 
 def _waiters(waits: Mapping[ThreadId, Wait]) -> dict[ThreadId, list[ThreadId]]:
@@ -153,19 +153,3 @@ def shortest_cycle(start: ThreadId, members: Collection[ThreadId], edges: Edges)
                 reached[successor] = thread
                 pending.append(successor)
     return path_to(pending[0], reached)
-
-
-def waiting_behind(threads: Collection[ThreadId], waits: Mapping[ThreadId, Wait]) -> list[ThreadId]:
-    """The other threads that wait, directly or not, for one of these."""
-    waiters = defaultdict(list)
-    edges = firm_edges(waits)
-    for waiter in waits:
-        for releaser in edges(waiter):
-            waiters[releaser].append(waiter)
-    found, pending = dict.fromkeys(threads), list(threads)
-    for thread in pending:
-        for waiter in waiters[thread]:
-            if waiter not in found:
-                found[waiter] = None
-                pending.append(waiter)
-    return pending[len(threads) :]

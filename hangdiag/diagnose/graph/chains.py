@@ -61,6 +61,11 @@ class Link:
         return self.wait.what if self.wait else "nothing"
 
     @property
+    def waits(self) -> str:
+        """Such as "the main thread waits in run (job.py:9) for a lock"."""
+        return f"{self.who} waits in {self.where} for {self.what}"
+
+    @property
     def doing(self) -> str:
         if self.thread.task and self.thread.task.failure:
             return f"died of {self.thread.task.failure}"
@@ -100,6 +105,11 @@ class Chain:
     @property
     def root(self) -> Link:
         return self.links[-1]
+
+    @property
+    def last_active(self) -> Link:
+        """The link nearest to the root that is not idle; failing that, the root."""
+        return next((link for link in reversed(self.links) if not link.is_idle), self.root)
 
     @property
     def cycle(self) -> tuple[Link, ...]:
@@ -157,15 +167,13 @@ def _cycles(graph: WaitGraph) -> Iterator[Chain]:
         closed = all(waits[each].needs == "all" or members.issuperset(edges(each)) for each in members)
         has_lock = any(waits[each].kind in (*LOCK_KINDS, Kind.PIPE_SPACE) for each in cycle)
         has_lock |= all(waits[each].kind is Kind.REMOTE_CALL and waits[each].could_also == () for each in cycle)
-        definite = (
-            closed
-            and has_lock
-            and all(waits[each].basis is Basis.OBSERVED or waits[each].kind in LOCK_KINDS for each in cycle)
-        )
+        is_certain = all(waits[each].basis is Basis.OBSERVED or waits[each].kind in LOCK_KINDS for each in cycle)
         if any(waits[each].idle for each in cycle):
             weight = Weight.IDLE
+        elif not closed:
+            weight = Weight.WAITING
         else:
-            weight = Weight.DEFINITE if definite else Weight.SUSPICIOUS if closed else Weight.WAITING
+            weight = Weight.DEFINITE if has_lock and is_certain else Weight.SUSPICIOUS
         if entry in order:
             path = algorithms.path_to(entry, graph.reached)
             yield _chain(graph, [*path[:-1], *cycle], len(cycle), _discounted(graph, path, weight))
@@ -184,13 +192,8 @@ def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
             path = algorithms.path_to(thread, graph.reached)
             weight = _weight(_link(graph, thread), firm=thread in graph.firmly_reached)
             from_goal = thread in graph.reached
-            yield _chain(
-                graph,
-                path,
-                0,
-                _discounted(graph, path, weight) if from_goal else Weight.IDLE,
-                from_goal=from_goal,
-            )
+            weight = _discounted(graph, path, weight) if from_goal else Weight.IDLE
+            yield _chain(graph, path, 0, weight, from_goal=from_goal)
 
 
 def _chain(
@@ -216,9 +219,8 @@ def _weight(link: Link, *, firm: bool) -> Weight:
     if wait is None:
         spins = is_busy(link.thread) and (firm or not is_moving(link.thread))
         return Weight.SUSPICIOUS if spins else Weight.ASLEEP
-    if wait.kind is Kind.STOPPED or (
-        link.is_abandoned and wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and not wait.timed
-    ):
+    is_abandoned_lock = link.is_abandoned and wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and not wait.timed
+    if wait.kind is Kind.STOPPED or is_abandoned_lock:
         return Weight.DEFINITE
     if wait.idle:
         return Weight.IDLE

@@ -13,7 +13,7 @@ Each step needs a fact to be there, never to be missing: what could not be colle
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -161,7 +161,7 @@ class _Prover:
         is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.FILE_LOCK, Kind.COLLECTIVE) for id in cycle)
         return any(call.fds for call in calls) and not (is_held_up or any(call.write_fds for call in calls))
 
-    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
+    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: Set[ThreadId]) -> bool:
         if not all(self.needs[id].wait.kind in _HELD_LOCKS for id in cycle):
             return False
         if not any(map(self._may_use_lock_as_signal, cycle)):
@@ -345,7 +345,8 @@ class _Prover:
             return None
         if wait.kind is Kind.TASK:  # An event loop.
             return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
-        others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]
+        mains = self._mains([id for id in holders if id != process.id])
+        others = [main for main in mains if not index.is_idle(index.threads[main])]
         # To read a pipe of one's own is to wait for a signal or a thread. To fill one is a mistake.
         releasers = others or (self._mains([process.id]) if call.write_fds else _unguessed(wait))
         is_queue = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.BATCH)
@@ -366,9 +367,6 @@ class _Prover:
         live = [process for id in ids if (process := self.index.processes[id]).state != "zombie"]
         mains = [main.id for process in live if (main := self.index.main_of(process))]
         return mains if len(mains) == len(live) else []
-
-    def _is_idle(self, id: ThreadId) -> bool:
-        return self.index.is_idle(self.index.threads[id])
 
 
 def _need(

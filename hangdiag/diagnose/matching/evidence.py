@@ -1,9 +1,11 @@
 """Evidence that several rules use: what happened earlier, and where locks were taken."""
 
 from hangdiag.diagnose.graph.chains import Link
+from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, place, where, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.model import Event, Frame, LockUse, Process
+from hangdiag.diagnose.waits.pools import POOL_WORKER
+from hangdiag.model import Event, Frame, LockUse, Process, Thread
 from hangdiag.model.snapshot import pid_text
 
 
@@ -32,6 +34,12 @@ def ended_threads(link: Link) -> list[str]:
     return [f"{count} {ended[-1].at_s:.1f} s into the run."]
 
 
+def pool_workers(link: Link) -> list[Thread]:
+    """The main threads of its children that serve a multiprocessing pool."""
+    mains = map(link.index.main_of, link.index.children(link.process))
+    return [main for main in mains if main and patterns.has(main.python, POOL_WORKER)]
+
+
 def forked_from_threads(link: Link) -> list[str] | None:
     """None unless the process is a fork whose parent may have had other threads then. Otherwise the evidence."""
     process, index = link.process, link.index
@@ -55,9 +63,8 @@ def held_at(holder: Link, key: str | None) -> tuple[LockUse, Frame] | None:
     for use in holder.thread.locks or ():
         if use.role == "holds" and use.key == key and use.frame is not None and holder.thread.python:
             frame = holder.thread.python[use.frame]
-            return use, Frame(
-                function=frame.function, file=frame.file, line=use.line or frame.line, origin=frame.origin
-            )
+            line = use.line or frame.line
+            return use, Frame(function=frame.function, file=frame.file, line=line, origin=frame.origin)
     return None
 
 

@@ -47,8 +47,8 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
         _step(link, after, wanted, in_cycle=link.thread.id in cycle, is_cause=link.thread is blame.thread)
         for link, after in zip(links, following, strict=True)
     )
-    waits = chain.graph.waits
-    victims = algorithms.waiting_behind(on_chain, {id: wait for id, wait in waits.items() if _is_held_up(wait)})
+    held_up = {id: wait for id, wait in chain.graph.waits.items() if _is_held_up(wait)}
+    victims = [id for id in algorithms.held_up_by(on_chain, held_up, wholly=False) if id not in on_chain]
     return replace(
         lead_finding(rule, match),
         threads=tuple(map(_chain_thread, on_chain.values())),
@@ -72,7 +72,8 @@ def _adoptions(links: Iterable[Link]) -> list[str]:
 
 def _is_held_up(wait: Wait) -> bool:
     """A consumer with nothing to consume looks the same whether or not there is a hang."""
-    return not wait.idle and wait.kind not in (Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
+    is_consumer = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
+    return not is_consumer and wait.basis is not Basis.GUESSED
 
 
 def _own_line(links: Sequence[Link]) -> Location | None:
@@ -122,7 +123,7 @@ def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ..
         link = Link(index, index.threads[id], graph.waits.get(id))
         frame = naming.telling_frame(link.thread)
         place = (frame.function, frame.file, frame.line) if frame else link.thread.name
-        groups.setdefault((place, None if link.wait and link.wait.idle else link.kind), []).append(link)
+        groups.setdefault((place, None if link.is_idle else link.kind), []).append(link)
     return tuple(
         ThreadGroup(
             threads=tuple(link.thread.id for link in links),
@@ -130,7 +131,7 @@ def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ..
             doing=links[0].doing,
             location=naming.location_of(links[0].thread),
         )
-        for links in sorted(groups.values(), key=lambda links: bool(links[0].wait and links[0].wait.idle))
+        for links in sorted(groups.values(), key=lambda links: links[0].is_idle)
     )
 
 

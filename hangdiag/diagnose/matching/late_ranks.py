@@ -78,11 +78,9 @@ def retold(chain: Chain, match: Match) -> Match:
     if (found := latecomer(chain)) is None:
         link = next((each for each in chain.links if each.process.rank is not None), None)
         job = job_of(chain.index, link.process) if link else None
-        return (
-            replace(match, ranks=rank_table(chain, job, [link.process]))
-            if link and job and job.is_complete and job.size != 1
-            else match
-        )
+        if link and job and job.is_complete and job.size != 1:
+            return replace(match, ranks=rank_table(chain, job, [link.process]))
+        return match
     waiter, late = found
     name, cause = waiter.job.name([late.process]), match.summary.removeprefix(f"In {late.who}, ")
     cause = cause[0].lower() + cause[1:] if cause.startswith(_OUR_OPENINGS) else cause

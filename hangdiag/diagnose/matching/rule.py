@@ -50,6 +50,9 @@ class Rule:
     links: tuple[str, ...] = ()
     lead: Callable[[SnapshotIndex], Match | None] | None = None
 
+    def level_of(self, match: Match) -> Level:
+        return self.level if match.level is None else match.level
+
 
 def rule(
     *,
@@ -63,21 +66,18 @@ def rule(
     links: Sequence[str] = (),
     lead: Callable[[SnapshotIndex], Match | None] | None = None,
 ) -> Callable[[Callable[[Chain], Match | None]], Rule]:
-    def define(match: Callable[[Chain], Match | None]) -> Rule:
-        return Rule(
-            id=id,
-            title=title,
-            why=prose(why),
-            fix=prose(fix),
-            group=group,
-            level=level,
-            match=match,
-            family=family,
-            links=tuple(links),
-            lead=lead,
-        )
-
-    return define
+    return lambda match: Rule(
+        id=id,
+        title=title,
+        why=prose(why),
+        fix=prose(fix),
+        group=group,
+        level=level,
+        match=match,
+        family=family,
+        links=tuple(links),
+        lead=lead,
+    )
 
 
 def prose(text: str) -> str:

@@ -22,6 +22,6 @@ def actor_call_cycle(chain: Chain) -> Match | None:
     queued = [link for link in links if any(call.state == "queued" for call in link.thread.remote_calls)]
     if not queued:
         return None
-    steps = "; ".join(f"{link.who} waits in {link.where} for {link.what}" for link in links[:3])
+    steps = "; ".join(link.waits for link in links[:3])
     busy = chain.after(queued[-1]) or queued[-1]
     return Match(summary=f"{steps}, which is queued behind the call that {busy.who} is in.", blame=queued[-1])

@@ -41,16 +41,15 @@ def asyncio_stuck_await(chain: Chain) -> Match | None:
 
 def _explain(chain: Chain, link: Link) -> Match:
     dead = [thread for thread in link.process.threads if thread.task and thread.task.failure]
-    opening = f"{link.who} waits in {link.where} for {link.what}"
     if dead and dead[0].task:
         return Match(
-            summary=f"{opening}, and task {dead[0].name} died of a {dead[0].task.failure} that nobody retrieved.",
+            summary=f"{link.waits}, and task {dead[0].name} died of a {dead[0].task.failure} that nobody retrieved.",
             blame=link,
             fix=f"Fix the {dead[0].task.failure} in {dead[0].name}. Await that task, or start it in an "
             "`asyncio.TaskGroup`, so that its failure is raised.",
         )
     if link.kind is Kind.QUEUE_DONE and link.facts.size == 0:
-        summary = f"{opening}. The queue is empty, but a `task_done()` was never called."
+        summary = f"{link.waits}. The queue is empty, but a `task_done()` was never called."
         return Match(summary=summary, blame=link, fix="Call `task_done()` after every `get()`, in a `finally` block.")
     if patterns.has(chain.links[0].thread.python, "asyncio.runners._cancel_all_tasks"):
         summary = (
@@ -63,6 +62,5 @@ def _explain(chain: Chain, link: Link) -> Match:
             blame=link,
             level=Level.FALLBACK if loop_frame(link.thread) else Level.SYMPTOM,
         )
-    return Match(
-        summary=opening + (", and no other task can bring that about." if link.is_abandoned else "."), blame=link
-    )
+    ending = ", and no other task can bring that about." if link.is_abandoned else "."
+    return Match(summary=link.waits + ending, blame=link)

@@ -12,10 +12,10 @@ from hangdiag.model import Kind
     fix="Find out what should end the wait and why it has not, and give the wait a timeout.",
 )
 def blocked(chain: Chain) -> Match | None:
-    link = next((each for each in reversed(chain.links) if not (each.is_idle)), chain.root)
+    link = chain.last_active
     at = f" at {link.where}" if link.thread.python or link.thread.native else ""
     if link.kind is Kind.TIMER:
         fix = f"If the sleep{at} is meant, raise `--stall` above it. Otherwise shorten it, or wait on an event."
     else:
         fix = f"Find out what should end the wait{at} and why it has not, and give the wait a timeout."
-    return Match(summary=f"{link.who} {link.doing}{at}.", blame=link, fix=fix, level=Level.FALLBACK)
+    return Match(summary=f"{link.who} {link.doing}{at}.", blame=link, fix=fix)

@@ -12,14 +12,8 @@ from hangdiag.model import Kind
 def from_logs(index: SnapshotIndex) -> Match | None:
     found, record = messages(index, "collective-mismatch"), record_of(index)
     if record and len(record.entered) > 1:
-        parties = [record.started(call) for call in record.entered]
-        return Match(
-            summary=f"{', but '.join(parties[:3])}.",
-            blame=None,
-            frame=record.caller,
-            ranks=record.table(),
-            evidence=quoted(found),
-        )
+        summary = ", but ".join(map(record.started, list(record.entered)[:3])) + "."
+        return Match(summary=summary, blame=None, frame=record.caller, ranks=record.table(), evidence=quoted(found))
     if not found:
         return None
     rank, operation = found[0].values.get("rank"), found[0].values.get("operation", "one collective")
@@ -50,21 +44,20 @@ def collective_mismatch(chain: Chain) -> Match | None:
     waiter = waiter_of(chain.root)
     if waiter is None or waiter.call.stage in ("rendezvous", "teardown"):
         return None
-    job, meeting = waiter.job, waiter.meeting
     if logged := from_logs(chain.index):
         return replace(logged, blame=waiter.link)
     if messages(chain.index, "rendezvous-timeout", "collective-timeout"):
         return None  # The log says more than the stack.
-    if waiter.call.stage != "collective" or not meeting.is_whole:
+    table = rank_table(chain, waiter.job, [])
+    if waiter.call.stage != "collective" or not waiter.meeting.is_whole:
         return Match(
             summary=f"{waiter.waits}, for ranks that were not seen.",
             blame=waiter.link,
             fix="Look at the other ranks: the cause is with the one that is somewhere else. On several machines, start "
             "one `hangdiag run` on each with the same shared `--report-dir`.",
-            ranks=rank_table(chain, job, []),
+            ranks=table,
             level=Level.CONTEXT,
         )
-    table = rank_table(chain, job, [])
     lines = "from different lines, so they may be out of step" if len(table) > 1 else "and no data moves"
     return Match(
         summary=f"{waiter.waits}. Every member has arrived, {lines}.",

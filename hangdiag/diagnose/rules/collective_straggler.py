@@ -9,11 +9,8 @@ from hangdiag.diagnose.matching.rule import Level, Match, rule
 def from_logs(index: SnapshotIndex) -> Match | None:
     found, record = messages(index, "collective-timeout"), record_of(index)
     if record and record.behind:
-        late, summary, table = (
-            record.behind,
-            f"{record.waiting}, but {name_ranks(record.behind)} never did.",
-            record.table(),
-        )
+        late, table = record.behind, record.table()
+        summary = f"{record.waiting}, but {name_ranks(late)} never did."
     elif late := ranks_in(found, "missing"):
         summary, table = f"{name_ranks(late)} did not reach the barrier in time.", []
     else:
@@ -39,5 +36,5 @@ def collective_straggler(chain: Chain) -> Match | None:
     found = latecomer(chain)
     if found is None or found[0].call.stage == "rendezvous":
         return None
-    root = next((link for link in reversed(chain.links) if not link.is_idle), chain.root)
+    root = chain.last_active
     return Match(summary=f"{root.who} {root.doing} at {root.where}.", blame=root, wraps=True)

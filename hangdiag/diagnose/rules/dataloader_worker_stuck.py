@@ -21,18 +21,13 @@ from hangdiag.model import Kind
 )
 def dataloader_worker_stuck(chain: Chain) -> Match | None:
     consumer = chain.last(Kind.BATCH)
-    worker = (
-        chain.after(consumer)
-        if consumer
-        else next((each for each in chain.links if patterns.has(each.thread.python, LOADER_WORKER)), None)
-    )
-    if worker and not (worker.is_idle):
+    workers = (each for each in chain.links if patterns.has(each.thread.python, LOADER_WORKER))
+    worker = chain.after(consumer) if consumer else next(workers, None)
+    if worker and not worker.is_idle:
         return Match(
             summary=f"The DataLoader worker {worker.who} {worker.doing} at {worker.where}, so its batch never arrives.",
             blame=worker,
             fix=f"Fix what holds up {worker.where}; `num_workers=0` shows it in the main process. "
             "`DataLoader(timeout=...)` turns the hang into an error.",
         )
-    if consumer is None:
-        return None
-    return Match(summary=f"{consumer.who} waits in {consumer.where} for {consumer.what}.", blame=consumer)
+    return Match(summary=f"{consumer.waits}.", blame=consumer) if consumer else None

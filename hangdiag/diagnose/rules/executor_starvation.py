@@ -24,13 +24,8 @@ def executor_starvation(chain: Chain) -> Match | None:
     if link is None:
         return _queued_behind(chain)
     size = int(link.facts.pool_size or link.facts.size or 1)
-    waiting = (
-        f"All {size} workers of a pool wait"
-        if size > 2
-        else "Both workers of a pool wait"
-        if size > 1
-        else "A pool's only worker waits"
-    )
+    few = "Both workers of a pool wait" if size > 1 else "A pool's only worker waits"
+    waiting = f"All {size} workers of a pool wait" if size > 2 else few
     return Match(
         summary=f"{waiting} in {link.where} for tasks that are queued behind them in the same pool.",
         blame=link,

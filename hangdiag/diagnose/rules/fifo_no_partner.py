@@ -16,4 +16,4 @@ def fifo_no_partner(chain: Chain) -> Match | None:
     link = chain.root
     if link.kind is not Kind.FIFO_OPEN:
         return None
-    return Match(summary=f"{link.who} waits in {link.where} for {link.what}.", blame=link)
+    return Match(summary=f"{link.waits}.", blame=link)

@@ -23,16 +23,15 @@ def file_lock_wait(chain: Chain) -> Match | None:
     if link is None or (chain.cycle and link not in chain.cycle):
         return None
     holder = chain.after(link)
-    opening = f"{link.who} waits in {link.where} for {link.what}"
     if holder is None:
         holders = link.facts.holders
         fix = f"Wait for or stop {holders}, and give the wait a timeout." if holders else None
-        return Match(
-            summary=opening + (f", held by {holders}." if holders else "."), blame=link, fix=fix, level=Level.CONTEXT
-        )
+        summary = link.waits + (f", held by {holders}." if holders else ".")
+        return Match(summary=summary, blame=link, fix=fix, level=Level.CONTEXT)
     if holder is link:
         fix = "Lock the file once and pass the open file along: a second `open()` of it is another holder."
-        return Match(summary=f"{opening}, which its own process holds through another descriptor.", blame=link, fix=fix)
+        summary = f"{link.waits}, which its own process holds through another descriptor."
+        return Match(summary=summary, blame=link, fix=fix)
     if holder.kind is Kind.FILE_LOCK:
         fix = f"Take these file locks in the same order at {link.where} and {holder.where}."
     elif chain.cycle:
@@ -42,5 +41,5 @@ def file_lock_wait(chain: Chain) -> Match | None:
             f"Make {holder.who} release the lock, or close the file in it if it only inherited the descriptor, and "
             f"give the wait at {link.where} a timeout."
         )
-    summary = f"{opening}, held by {holder.who}, which {holder.doing}."
+    summary = f"{link.waits}, held by {holder.who}, which {holder.doing}."
     return Match(summary=summary, blame=link, fix=fix, level=None if chain.cycle else Level.CONTEXT)

@@ -28,7 +28,7 @@ def fork_inherited_lock(chain: Chain) -> Match | None:
     if evidence is None or (ended_threads(link) and not evidence):
         return None
     return Match(
-        summary=f"{link.who} waits in {link.where} for {link.what}, which a thread of its parent held at the fork.",
+        summary=f"{link.waits}, which a thread of its parent held at the fork.",
         blame=link,
         evidence=evidence,
     )

@@ -20,13 +20,7 @@ def future_never_done(chain: Chain) -> Match | None:
     link = chain.root if chain.root.kind is Kind.FUTURE else chain.in_cycle(Kind.FUTURE)
     if link is None:
         return None
-    ending = (
-        ", and nothing is working on it."
-        if link.is_abandoned
-        else ", which in turn waits for it."
-        if chain.cycle
-        else "."
-    )
-    return Match(
-        summary=f"{link.who} waits in {link.where} for {link.what}{ending}", blame=link, evidence=ended_threads(link)
-    )
+    ending = ", which in turn waits for it." if chain.cycle else "."
+    if link.is_abandoned:
+        ending = ", and nothing is working on it."
+    return Match(summary=link.waits + ending, blame=link, evidence=ended_threads(link))

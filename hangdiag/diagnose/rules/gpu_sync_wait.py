@@ -20,6 +20,4 @@ from hangdiag.model import Kind
 )
 def gpu_sync_wait(chain: Chain) -> Match | None:
     link = chain.last(Kind.DEVICE)
-    if link is None:
-        return None
-    return Match(summary=f"{link.who} waits in {link.where} for {link.what}.", blame=link)
+    return Match(summary=f"{link.waits}.", blame=link) if link else None

@@ -44,9 +44,8 @@ def _beside(chain: Chain) -> Link | None:
     waits = chain.graph.waits
     for link in chain.links:
         if patterns.has(link.thread.python, "importlib._bootstrap._load_unlocked"):
-            for thread in (
-                each for process in (link.process, *chain.index.children(link.process)) for each in process.threads
-            ):
+            family = (link.process, *chain.index.children(link.process))
+            for thread in (each for process in family for each in process.threads):
                 wait = waits.get(thread.id)
                 if wait and wait.kind is Kind.IMPORT_LOCK and wait.releasers == (link.thread.id,):
                     return chain.link(thread.id)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 from hangdiag.diagnose.graph.chains import Chain, Link
@@ -73,8 +74,7 @@ def _through_native_code(chain: Chain) -> Match | None:
             waiter = chain.link(thread.id)
     if waiter is None or (waiter in chain.links and holder.thread.id in graph.able):
         return None
-    match = _holder_waits(waiter, holder)
-    return Match(summary=match.summary, blame=holder, fix=match.fix, also=[waiter.thread.id])
+    return replace(_holder_waits(waiter, holder), also=[waiter.thread.id])
 
 
 def _by_elimination(chain: Chain) -> Match | None:

@@ -28,7 +28,7 @@ def never_signalled(chain: Chain) -> Match | None:
     elif link.is_abandoned:
         ending = ", and no thread is left that would do that."
     return Match(
-        summary=f"{link.who} waits in {link.where} for {link.what}{ending}",
+        summary=f"{link.waits}{ending}",
         blame=link,
         evidence=ended_threads(link),
         fix=_FIXES[link.kind].format(where=link.where),

@@ -20,14 +20,8 @@ _JOINS_AT_EXIT = "threading._shutdown|threading._exitfunc|concurrent.futures.thr
     fix="Tell the thread to stop and join it before exit, or start it with `daemon=True`.",
 )
 def non_daemon_thread(chain: Chain) -> Match | None:
-    main = next(
-        (
-            each
-            for each in reversed(chain.links)
-            if each.kind is Kind.THREAD_EXIT and patterns.has(each.thread.python, _JOINS_AT_EXIT)
-        ),
-        None,
-    )
+    joiners = (each for each in reversed(chain.links) if each.kind is Kind.THREAD_EXIT)
+    main = next((each for each in joiners if patterns.has(each.thread.python, _JOINS_AT_EXIT)), None)
     if main is None:
         return None
     thread = chain.after(main)
@@ -41,9 +35,8 @@ def non_daemon_thread(chain: Chain) -> Match | None:
         f"marker that {thread.where} checks."
     )
     # A thread that is at work on something else is only held up, and that is the cause.
-    has_own_cause = chain.root.kind in (Kind.DEVICE, Kind.STDIN) or (
-        chain.root.wait is None and is_busy(chain.root.thread)
-    )
+    root = chain.root
+    has_own_cause = root.kind in (Kind.DEVICE, Kind.STDIN) or (root.wait is None and is_busy(root.thread))
     return Match(
         summary=f"The main thread has finished, but {thread.who} is not a daemon, and {thread.doing} at "
         f"{thread.where}.",

@@ -1,9 +1,7 @@
 from hangdiag.diagnose.graph.chains import Chain
-from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import plural, where
-from hangdiag.diagnose.matching.evidence import deaths, how_it_died
+from hangdiag.diagnose.matching.evidence import deaths, how_it_died, pool_workers
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import POOL_WORKER
 from hangdiag.model import Kind
 
 
@@ -28,10 +26,7 @@ def pool_respawn_loop(chain: Chain) -> Match | None:
     if link is None or not link.facts.respawning:
         return None
     died = deaths(chain.index, link.process)
-    mains = [main for child in chain.index.children(link.process) if (main := chain.index.main_of(child))]
-    starting = next(
-        (main for main in mains if patterns.has(main.python, POOL_WORKER) and not chain.index.is_idle(main)), None
-    )
+    starting = next((worker for worker in pool_workers(link) if not chain.index.is_idle(worker)), None)
     evidence = [f"{plural(len(died), 'worker')} died; the last, {how_it_died(died[-1])}."] if died else []
     return Match(
         summary=f"{link.who} waits in {link.where} for pool results, but every worker dies before it takes a task.",

@@ -1,8 +1,7 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.matching.evidence import deaths, how_it_died
+from hangdiag.diagnose.matching.evidence import deaths, how_it_died, pool_workers
 from hangdiag.diagnose.matching.rule import Level, Match, rule
-from hangdiag.diagnose.waits.pools import POOL_WORKER
 from hangdiag.model import Kind
 
 
@@ -29,14 +28,10 @@ def pool_worker_died(chain: Chain) -> Match | None:
         return None
     opening = f"{link.who} waits in {link.where} for a pool result that nobody is working on"
     if died:
-        hint = (
-            " SIGKILL usually means that memory ran out: use fewer workers or smaller tasks."
-            if died[0].signal == "SIGKILL"
-            else ""
-        )
+        hint = " SIGKILL usually means that memory ran out: use fewer workers or smaller tasks."
         fix = (
-            f"Find out why the worker died.{hint} `concurrent.futures.ProcessPoolExecutor` raises an error in "
-            "place of hanging."
+            f"Find out why the worker died.{hint if died[0].signal == 'SIGKILL' else ''} "
+            "`concurrent.futures.ProcessPoolExecutor` raises an error in place of hanging."
         )
         return Match(summary=f"{opening}: worker {how_it_died(died[0])}, and its task was lost.", blame=link, fix=fix)
     if link.facts.replaced:
@@ -60,19 +55,11 @@ def _waiting_indirectly(chain: Chain) -> Match | None:
     """`Pool.join()`, a loop over `ready()` and libraries built on a pool wait for the lost task too."""
     index, root = chain.index, chain.root
     for link in reversed(chain.links):
-        mains = [main for child in index.children(link.process) if (main := index.main_of(child))]
-        workers = [main for main in mains if patterns.has(main.python, POOL_WORKER)]
-        died = deaths(index, link.process) if workers else []
-        in_pool = link.kind in (Kind.TIMER, Kind.REMOTE_CALL) or patterns.has(
-            link.thread.python, "multiprocess*.pool.*"
-        )
-        if (
-            died
-            and in_pool
-            and not link.is_idle
-            and all(map(index.is_idle, workers))
-            and (root is link or root.is_idle or root.kind is Kind.TIMER)
-        ):
+        workers = pool_workers(link)
+        died = deaths(index, link.process) if workers and all(map(index.is_idle, workers)) else []
+        in_pool = patterns.has(link.thread.python, "multiprocess*.pool.*")
+        awaits_pool = (in_pool or link.kind in (Kind.TIMER, Kind.REMOTE_CALL)) and not link.is_idle
+        if died and awaits_pool and (root is link or root.is_idle or root.kind is Kind.TIMER):
             return Match(
                 summary=f"{link.who} waits in {link.where} for a pool whose workers are all idle: worker "
                 f"{how_it_died(died[0])}, and its task was lost.",

@@ -76,12 +76,8 @@ def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Mat
         rest = f"; {job.name([found[1].process])} {found[1].doing} at {found[1].where} instead"
     elif other := next((each for each in waiters if each.link is not link), None):
         left = other.call.operation or "another"
-        is_leaving = other.call.stage == "teardown"
-        rest = (
-            f"; {job.name([other.link.process])} is tearing down with {left} unfinished"
-            if is_leaving
-            else f"; {other.waits}"
-        )
+        leaving = f"; {job.name([other.link.process])} is tearing down with {left} unfinished"
+        rest = leaving if other.call.stage == "teardown" else f"; {other.waits}"
     else:
         rest = ""
     table = rank_table(chain, job, [link.process]) if len(job.processes) > 1 or job.size else ()

@@ -23,14 +23,8 @@ def queue_feeder_join(chain: Chain) -> Match | None:
     link = next((link for link in chain.links if patterns.has(link.thread.python, flushing)), None)
     if link is None:
         return None
-    joiner = next(
-        (
-            each
-            for each in chain.links
-            if each.kind is Kind.PROCESS_EXIT and chain.after(each) is link and each.thread.python
-        ),
-        None,
-    )
+    joiners = (each for each in chain.links if each.kind is Kind.PROCESS_EXIT and each.thread.python)
+    joiner = next((each for each in joiners if chain.after(each) is link), None)
     if joiner is None:
         return Match(
             summary=f"{link.who} cannot exit: items that it put on a multiprocessing queue have not been read.",

@@ -4,8 +4,6 @@ from hangdiag.diagnose.matching.evidence import deaths, ended_threads, how_it_di
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
-_QUEUES = (Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.QUEUE_DONE)
-
 
 @rule(
     id="queue-wait",
@@ -22,36 +20,27 @@ _QUEUES = (Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.QUEUE_DONE)
     """,
 )
 def queue_wait(chain: Chain) -> Match | None:
-    link = (
-        chain.in_cycle(Kind.QUEUE_DONE)
-        or chain.in_cycle(Kind.QUEUE_SPACE)
-        or chain.in_cycle(*_QUEUES)
-        or chain.last(*_QUEUES)
-    )
+    in_cycle = chain.in_cycle(Kind.QUEUE_DONE) or chain.in_cycle(Kind.QUEUE_SPACE) or chain.in_cycle(Kind.QUEUE_ITEM)
+    link = in_cycle or chain.last(Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.QUEUE_DONE)
     if link is None:
         return None
-    other, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
-    died = (
-        [f"Earlier, {how_it_died(event)}." for event in deaths(chain.index, link.process)[-2:]]
-        if link.facts.shared
-        else []
-    )
-    evidence = died or ended_threads(link)
+    other = chain.after(link)
+    died = deaths(chain.index, link.process) if link.facts.shared else []
+    evidence = [f"Earlier, {how_it_died(event)}." for event in died[-2:]] or ended_threads(link)
     if link.kind is Kind.QUEUE_DONE and link.facts.size == 0:
         return Match(
-            summary=f"{opening}. The queue is empty, but `task_done()` was never called for "
+            summary=f"{link.waits}. The queue is empty, but `task_done()` was never called for "
             f"{plural(int(link.facts.unfinished or 0), 'item')}.",
             blame=link,
             evidence=evidence,
             fix=f"Call `task_done()` after every `get()`{f' in {other.where}' if other else ''}, in a `finally` "
-            "block so that "
-            "no `continue` or exception skips it.",
+            "block so that no `continue` or exception skips it.",
         )
     role = "fill" if link.kind is Kind.QUEUE_ITEM else "empty"
     if other:
-        summary = f"{opening}; {other.who}, which could {role} it, {other.doing}."
+        summary = f"{link.waits}; {other.who}, which could {role} it, {other.doing}."
     else:
-        summary = opening + (f", and nothing is left that could {role} it." if link.is_abandoned else ".")
+        summary = link.waits + (f", and nothing is left that could {role} it." if link.is_abandoned else ".")
     if link.kind is Kind.QUEUE_ITEM:
         fix = "Have the producer send its end marker, one for each consumer, in a `finally` block."
     else:

@@ -21,10 +21,10 @@ def reentrant_lock(chain: Chain) -> Match | None:
     if len(chain.cycle) != 1 or link.kind not in (Kind.LOCK, Kind.SEMAPHORE):
         return None
     can_be_rlock = link.facts.lock == "lock" and link.kind is Kind.LOCK
+    or_rlock = " Or make the lock a `threading.RLock()`." if can_be_rlock else ""
     return Match(
         summary=f"In {link.who}, {reentry(link)}.",
         blame=link,
         fix=f"Do not reach {link.where} with {lock_label(link)} held: move the call out of the locked "
-        "block, or give it "
-        "a variant that does not lock." + (" Or make the lock a `threading.RLock()`." if can_be_rlock else ""),
+        f"block, or give it a variant that does not lock.{or_rlock}",
     )

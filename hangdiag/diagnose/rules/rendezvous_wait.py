@@ -51,7 +51,7 @@ def rendezvous_wait(chain: Chain) -> Match | None:
     if found := latecomer(chain):
         if found[0].call.stage != "rendezvous":
             return None
-        root = next((link for link in reversed(chain.links) if not link.is_idle), chain.root)
+        root = chain.last_active
         summary = f"{root.who} {root.doing} at {root.where}."
         fix = f"Fix what holds up {root.where}, or call {found[0].call.operation} before it."
         return Match(summary=summary, blame=root, fix=fix, level=Level.SYMPTOM, wraps=True)

@@ -71,11 +71,8 @@ def _joins_tracker(chain: Chain, link: Link) -> bool:
     # Native frames alone: a finaliser calls waitpid while the interpreter shuts down.
     in_finaliser = patterns.has(link.thread.native, "*wait4*|*waitpid*", "slot_tp_finalize", "*Py_Finalize*")
     has_tracker = any(command_of(each) == RESOURCE_TRACKER for each in chain.index.children(link.process))
-    return (
-        not link.thread.python
-        and patterns.has(link.thread.native, "*wait4*|*waitpid*")
-        and (in_finaliser or has_tracker)
-    )
+    in_waitpid = patterns.has(link.thread.native, "*wait4*|*waitpid*")
+    return not link.thread.python and in_waitpid and (in_finaliser or has_tracker)
 
 
 def _advice(chain: Chain, holder: Process) -> str:

@@ -2,6 +2,9 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
+# A peer in one of these explains the hang no better than the socket does.
+_PLAIN_WAITS = (Kind.TIMER, Kind.EVENT, Kind.CONDITION, Kind.UNKNOWN, Kind.ACCEPT)
+
 
 @rule(
     id="socket-no-reply",
@@ -15,14 +18,14 @@ from hangdiag.model import Kind
     fix="Set a timeout on the connection, and find out at the far end why it does not answer.",
 )
 def socket_no_reply(chain: Chain) -> Match | None:
-    link = next((each for each in chain.cycle if each.kind is Kind.SOCKET), None) or chain.last(Kind.SOCKET)
+    link = chain.in_cycle(Kind.SOCKET) or chain.last(Kind.SOCKET)
     if link is None:
         return None
-    peer, opening = chain.after(link), f"{link.who} waits in {link.where} for {link.what}"
+    peer = chain.after(link)
     timeout = f"Give the call at {link.where} a timeout."
     if link.facts.state == "unaccepted":
         owner = "the same thread" if peer is link else peer.who if peer else "the server"
-        summary = f"{opening}, but the connection is still in the backlog: {owner} listens and has not accepted it."
+        summary = f"{link.waits}, but the connection is still in the backlog: {owner} listens and has not accepted it."
         fix = f"Start serving, in another thread or process, before connecting. {timeout}"
         return Match(summary=summary, blame=link, fix=fix, level=Level.MECHANISM if chain.cycle else None)
     if peer and peer.kind is Kind.SOCKET and link in chain.cycle:
@@ -39,17 +42,9 @@ def socket_no_reply(chain: Chain) -> Match | None:
             + timeout,
             level=Level.MECHANISM,
         )
-    # A peer that merely sleeps or waits explains nothing better than this does.
-    is_plain = peer is not None and chain.root.kind in (
-        Kind.TIMER,
-        Kind.EVENT,
-        Kind.CONDITION,
-        Kind.UNKNOWN,
-        Kind.ACCEPT,
-    )
     return Match(
-        summary=opening + (f"; there, {peer.who} {peer.doing}." if peer else "."),
+        summary=link.waits + (f"; there, {peer.who} {peer.doing}." if peer else "."),
         blame=link,
         fix=f"{timeout} Then find out why {peer.where if peer else link.facts.peer or 'the far end'} does not answer.",
-        level=Level.CONTEXT if is_plain else None,
+        level=Level.CONTEXT if peer and chain.root.kind in _PLAIN_WAITS else None,
     )

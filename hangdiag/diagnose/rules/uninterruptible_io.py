@@ -28,4 +28,4 @@ def uninterruptible_io(chain: Chain) -> Match | None:
             fix="A spawned child must not block before it starts the program: open its files in the parent and "
             "pass the descriptors.",
         )
-    return Match(summary=f"{link.who} waits in {link.where} for {link.what}.", blame=link, evidence=evidence)
+    return Match(summary=f"{link.waits}.", blame=link, evidence=evidence)
