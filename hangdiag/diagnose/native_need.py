@@ -19,11 +19,11 @@ def native_wanted(diagnosis: Diagnosis, *, whole_chain: bool = False) -> tuple[P
         thread = index.threads[id]
         process = index.process_of(thread)
         if progressing:
-            telling = id not in waits and _may_be_spinning_on_a_wait(process, thread)
+            would_help = id not in waits and _may_be_spinning_on_a_wait(process, thread)
         else:
-            telling = whole_chain or _is_unexplained(index, process, thread, waits.get(id), on_chain=id in named)
-        if telling and process.in_tree and thread.native is None:
-            # One look does for processes that are in the same place.
+            would_help = whole_chain or _is_unexplained(index, process, thread, waits.get(id), on_chain=id in named)
+        if would_help and process.in_tree and thread.native is None:
+            # Of processes that are in the same place, one is enough.
             place = tuple((frame.function, frame.line) for frame in thread.python or ())
             wanted.setdefault(process.id if whole_chain or not place else place, process.id)
     return tuple(dict.fromkeys(wanted.values()))[: None if whole_chain else MAX_PROCESSES]
@@ -46,7 +46,7 @@ def _is_unexplained(
         return is_busy(thread) and bool((thread.activity and thread.activity.same_instruction) or not thread.python)
     if not on_chain and (wait.idle or is_moving(thread)):
         return False
-    if not thread.python:  # At exit, or where Python stacks cannot be had. A shell's system call says all there is.
+    if not thread.python:  # At exit, or where Python stacks cannot be had. For a shell, the system call is enough.
         return bool(process.python_version) or thread.syscall is None or wait.kind in (Kind.UNKNOWN, Kind.LOCK)
     if wait.kind in (Kind.UNKNOWN, Kind.DEVICE) or wait.facts.lock == "mutex":
         return True

@@ -11,7 +11,7 @@ from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
 from hangdiag.diagnose.matching.findings import chain_finding, fold, lead_finding, with_stack
-from hangdiag.diagnose.matching.late_ranks import is_beside_the_point, retold
+from hangdiag.diagnose.matching.late_ranks import blames_a_victim, with_ranks
 from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.matching.text_notes import text_notes
 from hangdiag.diagnose.matching.toml_rules import Signature
@@ -24,7 +24,7 @@ MAX_VETOES = 20
 _RECENT_S = 2.5  # At a deadline, older progress may be from before the hang began.
 
 
-class _Named(NamedTuple):
+class _NamedChain(NamedTuple):
     chain: Chain
     rule: Rule
     match: Match
@@ -65,7 +65,7 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     is_progressing = any(_settles_progress(sign, snapshot) for sign in signs)
     verdict = "progressing" if is_progressing else _verdict(index, proof, chains, signs)
     if is_progressing:
-        chains = [chain for chain in chains if _is_broken_regardless(chain)]
+        chains = [chain for chain in chains if _is_standing_deadlock(chain)]
     named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], index)
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
     findings = _with_leads(findings, named, index, rules)
@@ -98,8 +98,8 @@ def _settles_progress(sign: Sign, snapshot: Snapshot) -> bool:
     return snapshot.trigger != "timeout" or (sign.convincing and is_recent)
 
 
-def _is_broken_regardless(chain: Chain) -> bool:
-    """A deadlock that stood still through the watch is worth knowing of, even while the rest goes on."""
+def _is_standing_deadlock(chain: Chain) -> bool:
+    """A deadlock that did not move during the watch is reported even while the rest of the job progresses."""
     still = all(
         link.thread.activity and link.thread.activity.quiet_s > 0 and not is_moving(link.thread) for link in chain.cycle
     )
@@ -108,36 +108,36 @@ def _is_broken_regardless(chain: Chain) -> bool:
     )
 
 
-def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | None:
+def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _NamedChain | None:
     matches = []
     for rule in rules:
         try:
-            if (match := rule.match(chain)) and not is_beside_the_point(chain, match):
-                matches.append(_Named(chain, rule, match, ()))
+            if (match := rule.match(chain)) and not blames_a_victim(chain, match):
+                matches.append(_NamedChain(chain, rule, match, ()))
         except Exception as error:  # One faulty rule must not cost the user the diagnosis.
             notes.append(f"The rule {rule.id} failed and was skipped: {type(error).__name__}: {error}")
     positions = {link.thread.id: position for position, link in enumerate(chain.links)}
 
-    def rank(named: _Named) -> _MatchRank:
+    def rank(named: _NamedChain) -> _MatchRank:
         blame = named.match.blame.thread.id if named.match.blame else ""
         depth = min(positions.get(blame, len(positions)), len(chain.links) - max(chain.cycle_length, 1))
         return _MatchRank(named.level, named.rule.group == "Your rules", depth, bool(named.rule.family))
 
     matches.sort(key=rank, reverse=True)
     others = tuple(each.rule.id for each in matches[1:] if each.level > Level.FALLBACK)
-    return _retold(matches)._replace(others=others) if matches else None
+    return _best(matches)._replace(others=others) if matches else None
 
 
-def _retold(matches: list[_Named]) -> _Named:
-    """The best match, as it bears on the other ranks if the job has any."""
+def _best(matches: list[_NamedChain]) -> _NamedChain:
+    """The best match, with the table of ranks if the job has any."""
     best = matches[0]
     if best.level <= Level.SYMPTOM and (outer := next((each for each in matches if each.match.wraps), None)):
         inner = next((each for each in matches if each.level is Level.SYMPTOM and each is not outer), outer)
         best = outer._replace(match=replace(inner.match, fix=inner.match.fix or inner.rule.fix, level=Level.SYMPTOM))
-    return best._replace(match=retold(best.chain, best.match))
+    return best._replace(match=with_ranks(best.chain, best.match))
 
 
-def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
+def _choose(named: list[_NamedChain], index: SnapshotIndex) -> list[_NamedChain]:
     """The likeliest cause, then any other that is broken beyond doubt."""
     named = [each for each in named if each.chain.from_goal or each.chain.cycle or each.level >= Level.MECHANISM]
     if not index.is_repeated:  # In one look, an idle thread is no finding.
@@ -146,7 +146,7 @@ def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
     return named[:1] + [each for each in named[1:] if each.chain.weight is Weight.DEFINITE]
 
 
-def _cause_rank(named: _Named) -> _CauseRank:
+def _cause_rank(named: _NamedChain) -> _CauseRank:
     chain, is_explained, weight = named.chain, named.level >= Level.MECHANISM, named.chain.weight
     if is_explained and (weight > Weight.IDLE or not chain.index.has_memory):
         weight = max(weight, Weight.SUSPICIOUS)
@@ -163,9 +163,9 @@ def _distinct(findings: list[Finding]) -> list[Finding]:
 
 
 def _with_leads(
-    findings: list[Finding], named: list[_Named], index: SnapshotIndex, rules: Sequence[Rule]
+    findings: list[Finding], named: list[_NamedChain], index: SnapshotIndex, rules: Sequence[Rule]
 ) -> list[Finding]:
-    """What log messages say comes before a stack that only shows some wait."""
+    """Add the findings that rest on log messages. Those of a higher level than the best chain come first."""
     found = {finding.id for finding in findings}
     matches = [(rule, match) for rule in rules if rule.lead and rule.id not in found and (match := rule.lead(index))]
     levels = [(rule.level_of(match), lead_finding(rule, match)) for rule, match in matches]
@@ -189,8 +189,8 @@ def _verdict(index: SnapshotIndex, proof: Proof, chains: Sequence[Chain], signs:
     if not chains:
         return "progressing" if signs else "unknown"
     is_broken = chains[0].cycle or chains[0].root.is_abandoned or chains[0].weight is Weight.DEFINITE
-    circles = not is_broken and any(is_moving(link.thread) for link in chains[0].links)
-    return "progressing" if signs and circles else "suspect"
+    moves = not is_broken and any(is_moving(link.thread) for link in chains[0].links)
+    return "progressing" if signs and moves else "suspect"
 
 
 def _running_test(index: SnapshotIndex, findings: Sequence[Finding]) -> RunningTest | None:

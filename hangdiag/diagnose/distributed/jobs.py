@@ -85,19 +85,19 @@ def _jobs(index: SnapshotIndex) -> dict[ProcessId, Job]:
     ]
     jobs = [
         Job(index, max((process.world_size or 0 for process in processes), default=0) or None, processes)
-        for processes in _separated(index, members)
+        for processes in _split_into_jobs(index, members)
     ]
     found = {process.id: job for job in jobs for process in job.processes}
     for job in jobs:
         if not job.is_complete:
-            late = [each for each in _lookalikes(index, job) if each.id not in found]
+            late = [each for each in _siblings_with_same_program(index, job) if each.id not in found]
             if job.size is None or len(job.processes) + len(late) <= job.size:
                 job.processes += late
                 found |= dict.fromkeys((each.id for each in late), job)
     return found
 
 
-def _separated(index: SnapshotIndex, members: list[Process]) -> Iterable[list[Process]]:
+def _split_into_jobs(index: SnapshotIndex, members: list[Process]) -> Iterable[list[Process]]:
     """One tree may hold several jobs, as parallel tests do. Then a rank occurs twice."""
     ranks = [process.rank for process in members if process.rank is not None]
     if not index.has_kernel_facts or len(set(ranks)) == len(ranks):
@@ -111,7 +111,7 @@ def _separated(index: SnapshotIndex, members: list[Process]) -> Iterable[list[Pr
     return jobs.values()
 
 
-def _lookalikes(index: SnapshotIndex, job: Job) -> list[Process]:
+def _siblings_with_same_program(index: SnapshotIndex, job: Job) -> list[Process]:
     """Siblings that run the same program: ranks that have not got far enough to know it."""
     kinds = {(process.parent, _program(index, process)) for process in job.processes}
     return [

@@ -16,7 +16,7 @@ class Record:
     """The oldest collective that some rank has not finished."""
 
     sequence: int | None
-    entered: dict[str, list[int]]  # Ranks by what they called, the largest party first.
+    entered: dict[str, list[int]]  # Ranks by what they called, the most common call first.
     behind: list[int]  # Never started it.
     unheard: list[int]  # Members that left no record.
     callers: dict[str, Frame]  # Where each call was made.
@@ -27,7 +27,7 @@ class Record:
 
     @property
     def caller(self) -> Frame | None:
-        """The odd party's line."""
+        """Where the least common call was made."""
         return self.callers.get(next(reversed(self.entered)))
 
     def started(self, call: str) -> str:

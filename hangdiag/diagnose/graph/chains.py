@@ -176,7 +176,7 @@ def _cycles(graph: WaitGraph) -> Iterator[Chain]:
             weight = Weight.DEFINITE if has_lock and is_certain else Weight.SUSPICIOUS
         if entry in order:
             path = algorithms.path_to(entry, graph.reached)
-            yield _chain(graph, [*path[:-1], *cycle], len(cycle), _discounted(graph, path, weight))
+            yield _chain(graph, [*path[:-1], *cycle], len(cycle), _lowered_for_guesses(graph, path, weight))
         elif weight is Weight.DEFINITE and not any(waits[each].timed for each in cycle):
             yield _chain(graph, cycle, len(cycle), weight, from_goal=False)
 
@@ -192,7 +192,7 @@ def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
             path = algorithms.path_to(thread, graph.reached)
             weight = _weight(_link(graph, thread), firm=thread in graph.firmly_reached)
             from_goal = thread in graph.reached
-            weight = _discounted(graph, path, weight) if from_goal else Weight.IDLE
+            weight = _lowered_for_guesses(graph, path, weight) if from_goal else Weight.IDLE
             yield _chain(graph, path, 0, weight, from_goal=from_goal)
 
 
@@ -204,7 +204,7 @@ def _chain(
 
 
 def _through_collective(graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
-    """A launcher waits for a late rank directly too, but the story is in the ranks that it holds up."""
+    """A launcher waits for a late rank directly too, but the chain should show the ranks that it holds up."""
     for position, thread in enumerate(path[: len(path) - max(cycle_length - 1, 0)]):
         if (wait := graph.waits.get(thread)) and wait.kind in RANK_KINDS:
             break
@@ -231,7 +231,7 @@ def _weight(link: Link, *, firm: bool) -> Weight:
     return Weight.WAITING
 
 
-def _discounted(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
+def _lowered_for_guesses(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
     """A background thread that is only guessed at is most likely a bystander, unless it is plainly broken."""
     root = _link(graph, path[-1])
     if weight is Weight.DEFINITE or root.kind in _RARELY_NORMAL or (root.wait is None and weight is Weight.SUSPICIOUS):

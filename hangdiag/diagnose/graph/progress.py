@@ -35,8 +35,8 @@ def signs_of_progress(graph: WaitGraph) -> list[Sign]:
     signs = []
     for id in graph.reached:
         thread, wait = graph.index.threads[id], graph.waits.get(id)
-        if is_moving(thread) and _counts(graph, thread, wait):
-            signs.append(Sign(thread, id in graph.firmly_reached and not _may_be_circling(thread, wait)))
+        if is_moving(thread) and _is_progress(graph, thread, wait):
+            signs.append(Sign(thread, id in graph.firmly_reached and not _may_be_endless(thread, wait)))
     for thread in (each for process in _possible_helpers(graph) for each in process.threads):
         waits_for_ranks = thread.id in graph.waits and graph.waits[thread.id].kind in RANK_KINDS
         if is_busy(thread) and is_moving(thread) and not waits_for_ranks and thread.id not in graph.reached:
@@ -55,7 +55,7 @@ def _possible_helpers(graph: WaitGraph) -> Iterable[Process]:
     return (nearby | {each.id: each for top in tops for each in index.descendants(top)}).values()
 
 
-def _counts(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
+def _is_progress(graph: WaitGraph, thread: Thread, wait: Wait | None) -> bool:
     change = thread.activity and thread.activity.change
     if _is_heartbeat(graph, thread, wait):
         return False
@@ -89,7 +89,7 @@ def _is_background(graph: WaitGraph, thread: Thread) -> bool:
     return bool(thread.is_daemon or thread.task) and thread.id not in graph.firmly_reached
 
 
-def _may_be_circling(thread: Thread, wait: Wait | None) -> bool:
+def _may_be_endless(thread: Thread, wait: Wait | None) -> bool:
     activity, loop = thread.activity, loop_frame(thread)
     if activity is None or activity.change == "released":
         return False

@@ -68,13 +68,13 @@ class _Need(NamedTuple):
 def prove(graph: WaitGraph) -> Proof:
     index = graph.index
     goals = set(index.snapshot.goals)
-    if not goals or not goals <= index.threads.keys() or not all(_is_whole(index, each) for each in _tree(index)):
+    if not goals or not goals <= index.threads.keys() or not all(_is_fully_seen(index, each) for each in _tree(index)):
         return Proof()
     return _Prover(graph, goals).proof()
 
 
 def is_proved_by_dump(chains: Sequence[Chain]) -> bool:
-    """Text ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
+    """A dump ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
     for chain in chains[:1]:
         waits = [link.wait for link in chain.cycle if link.wait]
         labels = [str(wait.facts.label or "") if wait.kind is Kind.LOCK else "" for wait in waits]
@@ -87,7 +87,7 @@ def _tree(index: SnapshotIndex) -> list[Process]:
     return [process for process in index.processes.values() if process.in_tree and process.state != "zombie"]
 
 
-def _is_whole(index: SnapshotIndex, process: Process) -> bool:
+def _is_fully_seen(index: SnapshotIndex, process: Process) -> bool:
     audit, threads = process.audit, [thread for thread in process.threads if thread.tid]
     return (
         audit is not None
@@ -103,7 +103,7 @@ def _audit(process: Process) -> Audit:
     return process.audit
 
 
-def _endless(index: SnapshotIndex, process: Process) -> set[int]:
+def _untimed_tids(index: SnapshotIndex, process: Process) -> set[int]:
     return set(_audit(process).endless)
 
 
@@ -195,13 +195,13 @@ class _Prover:
         yield from self._vetoes_of_signals(spares_handlers=is_lock_cycle, spares_ctrl_c=spares_ctrl_c)
 
     def _vetoes_of_threads(self, running: Sequence[Thread], *, spares_heartbeats: bool) -> Iterator[str]:
-        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
+        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is exempt."""
         for thread in sorted(running, key=lambda each: each.id in self.needs):  # Those that wake by themselves first.
             if not (spares_heartbeats and thread.id in self.heartbeats) or _is_at_work(thread):
                 yield f"{who(self.index, thread)} can still run"
 
     def _vetoes_of_signals(self, *, spares_handlers: bool, spares_ctrl_c: bool) -> Iterator[str]:
-        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never meant."""
+        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never intended."""
         for process in _tree(self.index):
             audit, name = _audit(process), process_name(process)
             if self._is_launcher(self.index.main_of(process)):
@@ -229,7 +229,7 @@ class _Prover:
             return _need(wait, wait.releasers or ())
         if wait.kind is Kind.COLLECTIVE:
             return self._collective_need(wait)
-        if call is None or thread.tid not in self.index.once(_endless, process):
+        if call is None or thread.tid not in self.index.once(_untimed_tids, process):
             return None
         by_call: dict[str, Callable[[Thread, Wait, Syscall], _Need | None]] = {
             "futex": self._futex_need,
@@ -241,7 +241,7 @@ class _Prover:
         return by_call[call.name](thread, wait, call) if call.name in by_call else None
 
     def _heartbeats(self) -> set[ThreadId]:
-        """Only in a job of one process. With more, even a line of output or a dropped file may move another."""
+        """Threads that can wake no other. With several processes, even a line of output or a new file may wake one."""
         own = [each for each in _tree(self.index) if self._launchers.get(each.id) is not False]
         return {each.id for each in own[0].threads if each.tid in _audit(own[0]).inert} if len(own) == 1 else set()
 

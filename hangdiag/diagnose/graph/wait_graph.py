@@ -19,7 +19,7 @@ class WaitGraph:
 
     @cached_property
     def firmly_reached(self) -> set[ThreadId]:
-        """Reached with no guess on the way, but that a process waits for its child."""
+        """Reached with no guess on the way. That a process waits for another's main thread counts as no guess."""
         firm = set()
         for thread, waiter in self.reached.items():
             if waiter is None or (waiter in firm and not self.is_guess(waiter, thread)):

@@ -29,9 +29,9 @@ def lead_finding(rule: Rule, match: Match) -> Finding:
 
 
 def with_stack(lead: Finding, stack: Finding) -> Finding:
-    """One finding for a log message and the stack of the wait that it tells of."""
-    told = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
-    return replace(stack, **told, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
+    """One finding for a log message and the stack of the wait that it reports."""
+    own = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
+    return replace(stack, **own, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
 
 
 def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence[str]) -> Finding:
@@ -64,7 +64,7 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
 
 
 def _adoptions(links: Iterable[Link]) -> list[str]:
-    """The one way in which watching changes what a job sees, so it may be the cause."""
+    """Adopting orphans is the only effect of watching that a job can see, so it may be the cause."""
     pids = ", ".join(dict.fromkeys(f"pid {link.process.pid}" for link in links if link.process.adopted))
     text = f"hangdiag adopted {pids} as an orphan, so getppid() there gives hangdiag's pid and not init's."
     return [f"{text} If the job depends on that, use --no-adopt-orphans."] if pids else []

@@ -1,4 +1,4 @@
-"""Tell a chain that passes through a collective: who waits, who is late, and the table of ranks."""
+"""Describe a chain that passes through a collective: who waits, who is late, and the table of ranks."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -33,8 +33,8 @@ class Waiter:
         return meeting_of(self.job, self.call)
 
     @property
-    def company(self) -> list[Process]:
-        """It and the ranks that are in the same call."""
+    def arrived(self) -> list[Process]:
+        """The ranks that are in the same call, this one included."""
         if self.call.stage in ("send", "recv", "device"):
             return [self.link.process]
         return self.meeting.arrived.get(signature(self.job, self.call), [self.link.process])
@@ -42,10 +42,10 @@ class Waiter:
     @property
     def waits(self) -> str:
         """Such as "ranks 0-6 wait in all_reduce 1580 at train (train.py:88)"."""
-        company, call = self.company, self.call
+        arrived, call = self.arrived, self.call
         at = f" at {self.link.where}" if self.link.thread.python else ""
         peer = "" if call.peer is None else f" {'to' if call.stage == 'send' else 'from'} rank {call.peer}"
-        return f"{self.job.name(company)} wait{'s' if len(company) == 1 else ''} in {describe(call)}{peer}{at}"
+        return f"{self.job.name(arrived)} wait{'s' if len(arrived) == 1 else ''} in {describe(call)}{peer}{at}"
 
 
 def waiter_of(link: Link | None) -> Waiter | None:
@@ -55,7 +55,7 @@ def waiter_of(link: Link | None) -> Waiter | None:
     return Waiter(link, job, call) if job and call else None
 
 
-def latecomer(chain: Chain) -> tuple[Waiter, Link] | None:
+def late_rank(chain: Chain) -> tuple[Waiter, Link] | None:
     """The last wait for other ranks on the chain, and the rank that it leads to, which waits for none."""
     waiter = waiter_of(chain.last(*RANK_KINDS))
     late = chain.after(waiter.link) if waiter else None
@@ -64,18 +64,18 @@ def latecomer(chain: Chain) -> tuple[Waiter, Link] | None:
     return waiter, late
 
 
-def is_beside_the_point(chain: Chain, match: Match) -> bool:
-    """Whoever waits for a rank that waits for a late one is a victim twice over."""
-    if match.ranks or (found := latecomer(chain)) is None:
+def blames_a_victim(chain: Chain, match: Match) -> bool:
+    """Whether the match blames a link before the late rank. Those links are only held up by it."""
+    if match.ranks or (found := late_rank(chain)) is None:
         return False
     return any(link is match.blame for link in takewhile(lambda link: link is not found[1], chain.links))
 
 
-def retold(chain: Chain, match: Match) -> Match:
+def with_ranks(chain: Chain, match: Match) -> Match:
     """The late rank's own cause, with what it does to the job."""
     if match.ranks:
         return match
-    if (found := latecomer(chain)) is None:
+    if (found := late_rank(chain)) is None:
         link = next((each for each in chain.links if each.process.rank is not None), None)
         job = job_of(chain.index, link.process) if link else None
         if link and job and job.is_complete and job.size != 1:

@@ -1,4 +1,4 @@
-"""What a diagnosis from text has to admit, and what to collect next."""
+"""The limits of a diagnosis from text, and what to collect next."""
 
 from collections.abc import Iterator
 

@@ -71,19 +71,19 @@ def collective_mismatch(chain: Chain) -> Match | None:
 
 
 def _different_calls(chain: Chain, waiters: list[Waiter]) -> Match:
-    odd = min(waiters, key=_ordinariness)
-    parties = [waiter.waits for waiter in sorted(waiters, key=lambda waiter: waiter is odd)]
+    odd = min(waiters, key=_majority_key)
+    calls = [waiter.waits for waiter in sorted(waiters, key=lambda waiter: waiter is odd)]
     entries = [(waiter, waiter.call.entry) for waiter in waiters if waiter.call.entry]
     same_call = len({(waiter.call.operation, waiter.call.members) for waiter in waiters}) == 1
     places = listed([waiter.link.where for waiter in waiters], 3)
     if same_call and len({inputs_of(entry) for _, entry in entries}) > 1:
-        inputs = ", but ".join(f"{each.job.name(each.company)}: {inputs_of(entry)}" for each, entry in entries[:3])
+        inputs = ", but ".join(f"{each.job.name(each.arrived)}: {inputs_of(entry)}" for each, entry in entries[:3])
         summary = f"The tensors given to {odd.call.operation} at {odd.link.where} differ. {inputs.capitalize()}."
         fix = f"Pass tensors of one shape and type on every rank at {places}: pad them, or exchange the sizes first."
     else:
-        summary = f"{', but '.join(parties[:3])}."
+        summary = f"{', but '.join(calls[:3])}."
         fix = (
-            f"Make every rank issue the same collectives in the same order: see why only {odd.job.name(odd.company)} "
+            f"Make every rank issue the same collectives in the same order: see why only {odd.job.name(odd.arrived)} "
             f"came to {odd.link.where}. Look for a condition on the rank or the data, or an uneven number of batches."
         )
     others = [odd.job.principal(ranks[0]) for ranks in odd.meeting.arrived.values()][:8]
@@ -96,11 +96,11 @@ def _different_calls(chain: Chain, waiters: list[Waiter]) -> Match:
     )
 
 
-def _ordinariness(waiter: Waiter) -> tuple[int, bool]:
-    """The smallest party is the odd one. Between equals, a barrier is where the ranks that skipped a call end up."""
-    return len(waiter.company), (waiter.call.operation or "").lower() == "barrier"
+def _majority_key(waiter: Waiter) -> tuple[int, bool]:
+    """The call with the fewest ranks is blamed. In a tie it is not the barrier, where ranks that skip a call wait."""
+    return len(waiter.arrived), (waiter.call.operation or "").lower() == "barrier"
 
 
 def _one_from_each_line(waiter: Waiter) -> list[str]:
-    threads = filter(None, map(waiter.job.principal, reversed(waiter.company)))
+    threads = filter(None, map(waiter.job.principal, reversed(waiter.arrived)))
     return list({tuple(frame.line for frame in each.python or ()): each.id for each in threads}.values())[:8]

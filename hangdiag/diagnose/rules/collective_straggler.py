@@ -2,7 +2,7 @@ from hangdiag.diagnose.distributed.jobs import name_ranks
 from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, record_of
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.late_ranks import latecomer
+from hangdiag.diagnose.matching.late_ranks import late_rank
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
@@ -33,7 +33,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     lead=from_logs,
 )
 def collective_straggler(chain: Chain) -> Match | None:
-    found = latecomer(chain)
+    found = late_rank(chain)
     if found is None or found[0].call.stage == "rendezvous":
         return None
     root = chain.last_active

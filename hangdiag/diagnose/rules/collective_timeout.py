@@ -41,5 +41,5 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     lead=from_logs,
 )
 def collective_timeout(chain: Chain) -> Match | None:
-    """Only a log can say so: once it has timed out, the rank no longer waits."""
+    """No chain matches: a rank that has timed out no longer waits, so only a log shows it."""
     return None

@@ -16,7 +16,7 @@ from hangdiag.model import Kind
     fix="Move the work out of the module's top level into a function that is called after the import has finished.",
 )
 def import_deadlock(chain: Chain) -> Match | None:
-    waiter = chain.in_cycle(Kind.IMPORT_LOCK) or chain.last(Kind.IMPORT_LOCK) or _beside(chain)
+    waiter = chain.in_cycle(Kind.IMPORT_LOCK) or chain.last(Kind.IMPORT_LOCK) or _waiter_off_chain(chain)
     if waiter is None or not waiter.wait:
         return None
     importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
@@ -39,7 +39,7 @@ def import_deadlock(chain: Chain) -> Match | None:
     )
 
 
-def _beside(chain: Chain) -> Link | None:
+def _waiter_off_chain(chain: Chain) -> Link | None:
     """A thread off the chain that needs the import in which the chain waits, such as a pool's own thread."""
     waits = chain.graph.waits
     for link in chain.links:

@@ -22,7 +22,7 @@ def lock_abandoned(chain: Chain) -> Match | None:
     link = chain.root
     if link.kind not in (Kind.LOCK, Kind.SEMAPHORE) or not link.wait:
         return None
-    # Threads that were only guessed at do not excuse it: none of them was seen to hold the lock.
+    # Guessed releasers do not count: none of them was seen to hold the lock.
     if not (link.is_abandoned or (link.wait.basis is Basis.GUESSED and link.wait.could_also is not None)):
         return None
     label = lock_label(link)

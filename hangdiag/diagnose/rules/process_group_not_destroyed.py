@@ -4,7 +4,7 @@ from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.late_ranks import Waiter, latecomer, rank_table, waiter_of
+from hangdiag.diagnose.matching.late_ranks import Waiter, late_rank, rank_table, waiter_of
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
@@ -72,7 +72,7 @@ def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Mat
     if chain.index.may_be_cut and not explicit and not chain.index.at_exit(link.thread):
         when = "in the process group's teardown"
     name = job.name([link.process])
-    if found := latecomer(chain):
+    if found := late_rank(chain):
         rest = f"; {job.name([found[1].process])} {found[1].doing} at {found[1].where} instead"
     elif other := next((each for each in waiters if each.link is not link), None):
         left = other.call.operation or "another"

@@ -36,7 +36,7 @@ def _left_for_mpi_finalize(chain: Chain) -> Match | None:
     leaving = next((each for each in waiters if each.call.stage == "teardown" and each.call.backend == "mpi"), None)
     staying = next((each for each in waiters if each.call.stage != "teardown"), None)
     if leaving and staying and chain.cycle:
-        name = leaving.job.name(leaving.company)
+        name = leaving.job.name(leaving.arrived)
         return Match(
             summary=f"{staying.waits}, but {name} left the program early and can only wait in MPI_Finalize.",
             blame=leaving.link,

@@ -3,7 +3,7 @@ from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import listed
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.late_ranks import Waiter, latecomer, rank_exits, rank_table, waiter_of
+from hangdiag.diagnose.matching.late_ranks import Waiter, late_rank, rank_exits, rank_table, waiter_of
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
@@ -48,7 +48,7 @@ def _from_error_frames(index: SnapshotIndex) -> Match | None:
     lead=from_logs,
 )
 def rendezvous_wait(chain: Chain) -> Match | None:
-    if found := latecomer(chain):
+    if found := late_rank(chain):
         if found[0].call.stage != "rendezvous":
             return None
         root = chain.last_active
@@ -59,7 +59,7 @@ def rendezvous_wait(chain: Chain) -> Match | None:
     if waiter is None or waiter.call.stage != "rendezvous":
         return None
     job, meeting = waiter.job, waiter.meeting
-    threads = [thread.id for thread in map(job.principal, waiter.company[:4]) if thread]
+    threads = [thread.id for thread in map(job.principal, waiter.arrived[:4]) if thread]
     if others := [each for link in chain.cycle if (each := waiter_of(link)) and each.call.stage != "rendezvous"]:
         return Match(
             summary=f"{waiter.waits}, but {others[0].waits}.",
@@ -68,15 +68,15 @@ def rendezvous_wait(chain: Chain) -> Match | None:
             ranks=rank_table(chain, job, [waiter.link.process]),
         )
     why = _absence(chain, waiter)
-    count = f": {len(waiter.company):,} of {job.size:,} joined" if job.size else ""
+    count = f": {len(waiter.arrived):,} of {job.size:,} joined" if job.size else ""
     table = rank_table(chain, job, [], absence="has not joined" if meeting.absent else "")
     return Match(summary=f"{waiter.waits}{count}{why}.", blame=waiter.link, also=threads, ranks=table)
 
 
 def _absence(chain: Chain, waiter: Waiter) -> str:
     job = waiter.job
-    ranks = [process.rank for process in waiter.company if process.rank is not None]
-    if len(sizes := {process.world_size for process in waiter.company} - {None}) > 1:
+    ranks = [process.rank for process in waiter.arrived if process.rank is not None]
+    if len(sizes := {process.world_size for process in waiter.arrived} - {None}) > 1:
         return f", but they disagree on the world size ({listed(sorted(map(str, sizes)))})"
     if len(set(ranks)) < len(ranks):
         return ", but some have the same rank"
