@@ -7,16 +7,16 @@ from typing import NamedTuple
 from hangdiag.diagnose.graph.chains import Chain, Weight, find_chains
 from hangdiag.diagnose.graph.progress import Sign, signs_of_progress
 from hangdiag.diagnose.graph.proof import Proof, is_proved_by_dump, prove
-from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
 from hangdiag.diagnose.matching.findings import chain_finding, fold, lead_finding, with_stack
-from hangdiag.diagnose.matching.late_ranks import is_beside_the_point, retold
+from hangdiag.diagnose.matching.late_ranks import blames_a_victim, with_ranks
 from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.matching.text_notes import text_notes
 from hangdiag.diagnose.matching.toml_rules import Signature
 from hangdiag.diagnose.registry import catalogue
-from hangdiag.model import Diagnosis, Finding, Kind, RunningTest, Snapshot, Verdict
+from hangdiag.model import Diagnosis, Finding, RunningTest, Snapshot, ThreadId, Verdict
 
 MAX_CHAINS = 40
 MAX_FINDINGS = 5
@@ -24,7 +24,7 @@ MAX_VETOES = 20
 _RECENT_S = 2.5  # At a deadline, older progress may be from before the hang began.
 
 
-class _Named(NamedTuple):
+class _NamedChain(NamedTuple):
     chain: Chain
     rule: Rule
     match: Match
@@ -32,7 +32,26 @@ class _Named(NamedTuple):
 
     @property
     def level(self) -> Level:
-        return self.rule.level if self.match.level is None else self.match.level
+        return self.rule.level_of(self.match)
+
+
+class _MatchRank(NamedTuple):
+    """Orders the rules that match one chain. The greatest names it."""
+
+    level: Level  # How specific the match is.
+    is_users: bool  # A user's rule beats a built-in one.
+    depth: int  # How near to the root the blamed thread is. A cycle's members are equally near.
+    has_family: bool  # A rule with a family is a special case of another.
+
+
+class _CauseRank(NamedTuple):
+    """Orders the named chains. The greatest is reported as the cause."""
+
+    has_top_level: bool  # It wins even if no goal waits for it.
+    explains_goal: bool  # A goal waits for it, and a rule says why the wait cannot end.
+    weight: Weight  # How much its root looks like a cause.
+    is_explained: bool  # A rule says why the wait cannot end.
+    level: Level  # Counts only where lock holders are unknown, so that weights say little.
 
 
 def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagnosis:
@@ -43,28 +62,23 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     proof = prove(graph)
     signs = [] if proof.holds or by_output else signs_of_progress(graph)
     chains = find_chains(graph)
-    # At a deadline something is wrong for sure, so what only may be progress does not excuse the job.
-    excused = any(snapshot.trigger != "timeout" or (sign.convincing and _is_recent(sign)) for sign in signs)
-    verdict = "progressing" if excused else _verdict(index, proof, chains, signs)
-    if excused:
-        chains = [chain for chain in chains if _is_broken_regardless(chain)]
+    is_progressing = any(_settles_progress(sign, snapshot) for sign in signs)
+    verdict = "progressing" if is_progressing else _verdict(index, proof, chains, signs)
+    if is_progressing:
+        chains = [chain for chain in chains if _is_standing_deadlock(chain)]
     named = _choose([each for chain in chains[:MAX_CHAINS] if (each := _name(chain, rules, notes))], index)
     findings = _distinct([chain_finding(each.rule, each.match, each.chain, each.others) for each in named])
     findings = _with_leads(findings, named, index, rules)
     if index.is_text:
         notes += text_notes(index, verdict)
     working = [sign.thread.id for sign in signs] if verdict == "progressing" else []
-    shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
-    shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
     return Diagnosis(
         verdict=verdict,
         trigger=snapshot.trigger,
         findings=tuple(findings),
         test=snapshot.test or _running_test(index, findings),
         working=fold(graph, working),
-        bystanders=fold(
-            graph, (id for id in index.threads if id not in shown and (findings or id not in graph.reached))
-        ),
+        bystanders=fold(graph, _bystanders(graph, findings, working)),
         notes=tuple(dict.fromkeys(notes)),
         vetoes=proof.vetoes[:MAX_VETOES],
         waits=tuple(graph.waits.values()),
@@ -72,12 +86,20 @@ def diagnose(snapshot: Snapshot, signatures: Sequence[Signature] = ()) -> Diagno
     )
 
 
-def _is_recent(sign: Sign) -> bool:
-    return bool(sign.thread.activity and sign.thread.activity.quiet_s <= _RECENT_S)
+def _bystanders(graph: WaitGraph, findings: Sequence[Finding], working: Sequence[ThreadId]) -> list[ThreadId]:
+    shown = {*working, *(thread.id for finding in findings for thread in finding.threads)}
+    shown |= {thread for finding in findings for group in finding.victims for thread in group.threads}
+    return [id for id in graph.index.threads if id not in shown and (findings or id not in graph.reached)]
 
 
-def _is_broken_regardless(chain: Chain) -> bool:
-    """A deadlock that stood still through the watch is worth knowing of, even while the rest goes on."""
+def _settles_progress(sign: Sign, snapshot: Snapshot) -> bool:
+    """A job that has missed its deadline counts as progressing only on a recent, convincing sign."""
+    is_recent = bool(sign.thread.activity and sign.thread.activity.quiet_s <= _RECENT_S)
+    return snapshot.trigger != "timeout" or (sign.convincing and is_recent)
+
+
+def _is_standing_deadlock(chain: Chain) -> bool:
+    """A deadlock that did not move during the watch is reported even while the rest of the job progresses."""
     still = all(
         link.thread.activity and link.thread.activity.quiet_s > 0 and not is_moving(link.thread) for link in chain.cycle
     )
@@ -86,62 +108,51 @@ def _is_broken_regardless(chain: Chain) -> bool:
     )
 
 
-def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _Named | None:
+def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _NamedChain | None:
     matches = []
     for rule in rules:
         try:
-            if (match := rule.match(chain)) and not is_beside_the_point(chain, match):
-                matches.append(_Named(chain, rule, match, ()))
+            if (match := rule.match(chain)) and not blames_a_victim(chain, match):
+                matches.append(_NamedChain(chain, rule, match, ()))
         except Exception as error:  # One faulty rule must not cost the user the diagnosis.
             notes.append(f"The rule {rule.id} failed and was skipped: {type(error).__name__}: {error}")
-    depth = {link.thread.id: position for position, link in enumerate(chain.links)}
+    positions = {link.thread.id: position for position, link in enumerate(chain.links)}
 
-    def rank(named: _Named) -> tuple[object, ...]:
+    def rank(named: _NamedChain) -> _MatchRank:
         blame = named.match.blame.thread.id if named.match.blame else ""
-        nearness = min(depth.get(blame, len(depth)), len(chain.links) - max(chain.cycle_length, 1))
-        return named.level, named.rule.group == "Your rules", nearness, bool(named.rule.family)
+        depth = min(positions.get(blame, len(positions)), len(chain.links) - max(chain.cycle_length, 1))
+        return _MatchRank(named.level, named.rule.group == "Your rules", depth, bool(named.rule.family))
 
     matches.sort(key=rank, reverse=True)
     others = tuple(each.rule.id for each in matches[1:] if each.level > Level.FALLBACK)
-    return _retold(matches)._replace(others=others) if matches else None
+    return _best(matches)._replace(others=others) if matches else None
 
 
-def _retold(matches: list[_Named]) -> _Named:
-    """The best match, as it bears on the other ranks if the job has any."""
+def _best(matches: list[_NamedChain]) -> _NamedChain:
+    """The best match, with the table of ranks if the job has any."""
     best = matches[0]
     if best.level <= Level.SYMPTOM and (outer := next((each for each in matches if each.match.wraps), None)):
         inner = next((each for each in matches if each.level is Level.SYMPTOM and each is not outer), outer)
         best = outer._replace(match=replace(inner.match, fix=inner.match.fix or inner.rule.fix, level=Level.SYMPTOM))
-    return best._replace(match=retold(best.chain, best.match))
+    return best._replace(match=with_ranks(best.chain, best.match))
 
 
-def _choose(named: list[_Named], index: SnapshotIndex) -> list[_Named]:
+def _choose(named: list[_NamedChain], index: SnapshotIndex) -> list[_NamedChain]:
     """The likeliest cause, then any other that is broken beyond doubt."""
     named = [each for each in named if each.chain.from_goal or each.chain.cycle or each.level >= Level.MECHANISM]
-    if index.is_text:  # An idle thread in a dump is no finding.
-        named = [
-            each
-            for each in named
-            if each.level >= Level.CONTEXT or not all(link.wait and link.wait.idle for link in each.chain.links)
-        ]
-
-    def rank(each: _Named) -> tuple[object, ...]:
-        explained = each.level >= Level.MECHANISM
-        weight = (
-            max(each.chain.weight, Weight.SUSPICIOUS)
-            if explained and (index.is_text or each.chain.weight > Weight.IDLE)
-            else each.chain.weight
-        )
-        return (
-            each.level is Level.KNOWN_BUG,
-            each.chain.from_goal and weight >= Weight.SUSPICIOUS and explained,
-            weight,
-            explained,
-            index.is_text and each.level,
-        )
-
-    named.sort(key=rank, reverse=True)
+    if not index.is_repeated:  # In one look, an idle thread is no finding.
+        named = [each for each in named if each.level >= Level.CONTEXT or not each.chain.is_idle]
+    named.sort(key=_cause_rank, reverse=True)
     return named[:1] + [each for each in named[1:] if each.chain.weight is Weight.DEFINITE]
+
+
+def _cause_rank(named: _NamedChain) -> _CauseRank:
+    chain, is_explained, weight = named.chain, named.level >= Level.MECHANISM, named.chain.weight
+    if is_explained and (weight > Weight.IDLE or not chain.index.has_memory):
+        weight = max(weight, Weight.SUSPICIOUS)
+    explains_goal = chain.from_goal and weight >= Weight.SUSPICIOUS and is_explained
+    level = Level.FALLBACK if chain.index.has_memory else named.level
+    return _CauseRank(named.level is Level.KNOWN_BUG, explains_goal, weight, is_explained, level)
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:
@@ -152,19 +163,17 @@ def _distinct(findings: list[Finding]) -> list[Finding]:
 
 
 def _with_leads(
-    findings: list[Finding], named: list[_Named], index: SnapshotIndex, rules: Sequence[Rule]
+    findings: list[Finding], named: list[_NamedChain], index: SnapshotIndex, rules: Sequence[Rule]
 ) -> list[Finding]:
-    """What log messages say comes before a stack that only shows some wait."""
+    """Add the findings that rest on log messages. Those of a higher level than the best chain come first."""
     found = {finding.id for finding in findings}
     matches = [(rule, match) for rule in rules if rule.lead and rule.id not in found and (match := rule.lead(index))]
-    levels = [
-        (rule.level if match.level is None else match.level, lead_finding(rule, match)) for rule, match in matches
-    ]
+    levels = [(rule.level_of(match), lead_finding(rule, match)) for rule, match in matches]
     best = named[0].level if named else Level.FALLBACK
     levels.sort(key=lambda pair: pair[0], reverse=True)
     before = [lead for level, lead in levels if level > best]
     only_waits = index.is_text and findings and findings[0].id == "blocked"
-    if before and only_waits and named[0].chain.last(Kind.COLLECTIVE, Kind.RENDEZVOUS):
+    if before and only_waits and named[0].chain.last(*RANK_KINDS):
         before[0], findings = with_stack(before[0], findings[0]), findings[1:]
     return [*before, *findings, *(lead for level, lead in levels if level <= best)]
 
@@ -175,13 +184,13 @@ def _verdict(index: SnapshotIndex, proof: Proof, chains: Sequence[Chain], signs:
         return "stuck"
     chains = [chain for chain in chains if chain.from_goal or chain.cycle]
     if index.is_text:
-        waits = any(not link.is_idle for chain in chains for link in chain.links)
+        waits = any(not chain.is_idle for chain in chains)
         return "suspect" if waits or any(message.kind != "crash" for message in index.snapshot.messages) else "unknown"
     if not chains:
         return "progressing" if signs else "unknown"
     is_broken = chains[0].cycle or chains[0].root.is_abandoned or chains[0].weight is Weight.DEFINITE
-    circles = not is_broken and any(is_moving(link.thread) for link in chains[0].links)
-    return "progressing" if signs and circles else "suspect"
+    moves = not is_broken and any(is_moving(link.thread) for link in chains[0].links)
+    return "progressing" if signs and moves else "suspect"
 
 
 def _running_test(index: SnapshotIndex, findings: Sequence[Finding]) -> RunningTest | None:

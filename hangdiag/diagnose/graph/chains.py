@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import pairwise
 
 from hangdiag.diagnose.graph import algorithms
-from hangdiag.diagnose.graph.wait_graph import WaitGraph
+from hangdiag.diagnose.graph.wait_graph import RANK_KINDS, WaitGraph
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_busy, is_moving, loop_frame
 from hangdiag.model import Basis, Facts, Kind, Process, Shape, Thread, ThreadId, Wait
@@ -61,6 +61,11 @@ class Link:
         return self.wait.what if self.wait else "nothing"
 
     @property
+    def waits(self) -> str:
+        """Such as "the main thread waits in run (job.py:9) for a lock"."""
+        return f"{self.who} waits in {self.where} for {self.what}"
+
+    @property
     def doing(self) -> str:
         if self.thread.task and self.thread.task.failure:
             return f"died of {self.thread.task.failure}"
@@ -102,8 +107,17 @@ class Chain:
         return self.links[-1]
 
     @property
+    def last_active(self) -> Link:
+        """The link nearest to the root that is not idle; failing that, the root."""
+        return next((link for link in reversed(self.links) if not link.is_idle), self.root)
+
+    @property
     def cycle(self) -> tuple[Link, ...]:
         return self.links[len(self.links) - self.cycle_length :]
+
+    @property
+    def is_idle(self) -> bool:
+        return all(link.is_idle for link in self.links)
 
     @property
     def shape(self) -> Shape:
@@ -153,26 +167,24 @@ def _cycles(graph: WaitGraph) -> Iterator[Chain]:
         closed = all(waits[each].needs == "all" or members.issuperset(edges(each)) for each in members)
         has_lock = any(waits[each].kind in (*LOCK_KINDS, Kind.PIPE_SPACE) for each in cycle)
         has_lock |= all(waits[each].kind is Kind.REMOTE_CALL and waits[each].could_also == () for each in cycle)
-        definite = (
-            closed
-            and has_lock
-            and all(waits[each].basis is Basis.OBSERVED or waits[each].kind in LOCK_KINDS for each in cycle)
-        )
+        is_certain = all(waits[each].basis is Basis.OBSERVED or waits[each].kind in LOCK_KINDS for each in cycle)
         if any(waits[each].idle for each in cycle):
             weight = Weight.IDLE
+        elif not closed:
+            weight = Weight.WAITING
         else:
-            weight = Weight.DEFINITE if definite else Weight.SUSPICIOUS if closed else Weight.WAITING
+            weight = Weight.DEFINITE if has_lock and is_certain else Weight.SUSPICIOUS
         if entry in order:
             path = algorithms.path_to(entry, graph.reached)
-            yield _chain(graph, [*path[:-1], *cycle], len(cycle), _discounted(graph, path, weight))
+            yield _chain(graph, [*path[:-1], *cycle], len(cycle), _lowered_for_guesses(graph, path, weight))
         elif weight is Weight.DEFINITE and not any(waits[each].timed for each in cycle):
             yield _chain(graph, cycle, len(cycle), weight, from_goal=False)
 
 
 def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
     index = graph.index
-    # A dump does not say which thread matters, so there every stack gets a hearing.
-    for thread in index.threads if index.is_text else graph.reached:
+    # Where lock holders are unknown, the waits from a goal may not lead to the cause. So try every thread.
+    for thread in graph.reached if index.has_memory else index.threads:
         wait = graph.waits.get(thread)
         if index.has_failed(index.threads[thread]):
             continue
@@ -180,13 +192,8 @@ def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
             path = algorithms.path_to(thread, graph.reached)
             weight = _weight(_link(graph, thread), firm=thread in graph.firmly_reached)
             from_goal = thread in graph.reached
-            yield _chain(
-                graph,
-                path,
-                0,
-                _discounted(graph, path, weight) if from_goal else Weight.IDLE,
-                from_goal=from_goal,
-            )
+            weight = _lowered_for_guesses(graph, path, weight) if from_goal else Weight.IDLE
+            yield _chain(graph, path, 0, weight, from_goal=from_goal)
 
 
 def _chain(
@@ -197,9 +204,9 @@ def _chain(
 
 
 def _through_collective(graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
-    """A launcher waits for a late rank directly too, but the story is in the ranks that it holds up."""
+    """A launcher waits for a late rank directly too, but the chain should show the ranks that it holds up."""
     for position, thread in enumerate(path[: len(path) - max(cycle_length - 1, 0)]):
-        if (wait := graph.waits.get(thread)) and wait.kind in (Kind.COLLECTIVE, Kind.RENDEZVOUS):
+        if (wait := graph.waits.get(thread)) and wait.kind in RANK_KINDS:
             break
         if waiter := graph.held_up_rank.get(thread):
             detour = algorithms.path_to(waiter, graph.reached)
@@ -212,9 +219,8 @@ def _weight(link: Link, *, firm: bool) -> Weight:
     if wait is None:
         spins = is_busy(link.thread) and (firm or not is_moving(link.thread))
         return Weight.SUSPICIOUS if spins else Weight.ASLEEP
-    if wait.kind is Kind.STOPPED or (
-        link.is_abandoned and wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and not wait.timed
-    ):
+    is_abandoned_lock = link.is_abandoned and wait.kind in (Kind.LOCK, Kind.IMPORT_LOCK) and not wait.timed
+    if wait.kind is Kind.STOPPED or is_abandoned_lock:
         return Weight.DEFINITE
     if wait.idle:
         return Weight.IDLE
@@ -225,7 +231,7 @@ def _weight(link: Link, *, firm: bool) -> Weight:
     return Weight.WAITING
 
 
-def _discounted(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
+def _lowered_for_guesses(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
     """A background thread that is only guessed at is most likely a bystander, unless it is plainly broken."""
     root = _link(graph, path[-1])
     if weight is Weight.DEFINITE or root.kind in _RARELY_NORMAL or (root.wait is None and weight is Weight.SUSPICIOUS):

@@ -13,7 +13,7 @@ Each step needs a fact to be there, never to be missing: what could not be colle
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,13 +68,13 @@ class _Need(NamedTuple):
 def prove(graph: WaitGraph) -> Proof:
     index = graph.index
     goals = set(index.snapshot.goals)
-    if not goals or not goals <= index.threads.keys() or not all(_is_whole(index, each) for each in _tree(index)):
+    if not goals or not goals <= index.threads.keys() or not all(_is_fully_seen(index, each) for each in _tree(index)):
         return Proof()
     return _Prover(graph, goals).proof()
 
 
 def is_proved_by_dump(chains: Sequence[Chain]) -> bool:
-    """Text ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
+    """A dump ends no job, so a cycle is enough. A lock that is reached through an object may be another object's."""
     for chain in chains[:1]:
         waits = [link.wait for link in chain.cycle if link.wait]
         labels = [str(wait.facts.label or "") if wait.kind is Kind.LOCK else "" for wait in waits]
@@ -87,7 +87,7 @@ def _tree(index: SnapshotIndex) -> list[Process]:
     return [process for process in index.processes.values() if process.in_tree and process.state != "zombie"]
 
 
-def _is_whole(index: SnapshotIndex, process: Process) -> bool:
+def _is_fully_seen(index: SnapshotIndex, process: Process) -> bool:
     audit, threads = process.audit, [thread for thread in process.threads if thread.tid]
     return (
         audit is not None
@@ -103,7 +103,7 @@ def _audit(process: Process) -> Audit:
     return process.audit
 
 
-def _endless(index: SnapshotIndex, process: Process) -> set[int]:
+def _untimed_tids(index: SnapshotIndex, process: Process) -> set[int]:
     return set(_audit(process).endless)
 
 
@@ -115,45 +115,45 @@ class _Prover:
         self.threads = {each.id: each for each in threads if not (each.task and each.task.failure)}
         self.heartbeats = self._heartbeats()
         self.needs = {id: need for id, thread in self.threads.items() if (need := self._need(thread))}
+        self.awake = self._able_to_proceed()
+        self.asleep = {id: need.wait for id, need in self.needs.items() if id not in self.awake}
+        self.firm = {id: wait for id, wait in self.asleep.items() if not self.needs[id].is_parked}
 
     # The proof
 
     def proof(self) -> Proof:
-        processes = {id: self.index.process_of(thread).id for id, thread in self.threads.items()}
-        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # These wake nobody by being near.
-        awake = algorithms.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
-        asleep = {id: need.wait for id, need in self.needs.items() if id not in awake}
-        if not self.goals <= asleep.keys():
+        if not self.goals <= self.asleep.keys():
             return Proof()
-        closed = algorithms.closed_set({id: wait for id, wait in asleep.items() if not self.needs[id].is_parked})
-        cycles = algorithms.cycles(closed, lambda id: [each for each in asleep[id].releasers or () if each in closed])
-        cycles = [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
-        ended = [id for id in asleep if self.needs[id].owner_ended]
-        proved = algorithms.held_up_by([*ended, *(id for cycle in cycles for id in cycle)], asleep, wholly=False)
+        cycles = self._closed_cycles()
+        ended = [id for id in self.asleep if self.needs[id].owner_ended]
+        roots = [*ended, *(id for cycle in cycles for id in cycle)]
+        proved = algorithms.held_up_by(roots, self.asleep, wholly=False)
         if not self.goals <= proved:
             return Proof()
-        on_path = [id for id in algorithms.follow(self.goals, asleep) if id in proved]
-        running = [thread for id, thread in self.threads.items() if id in awake and not thread.task]
-        firm = {id: wait for id, wait in asleep.items() if not self.needs[id].is_parked}
+        on_path = [id for id in algorithms.follow(self.goals, self.asleep) if id in proved]
+        running = [thread for id, thread in self.threads.items() if id in self.awake and not thread.task]
         lock_cycles = [id for cycle in cycles if self._is_of_held_locks(cycle, proved) for id in cycle]
-        has_ranks = any(asleep[id].kind is Kind.COLLECTIVE for id in on_path)
-        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
-        is_lock_cycle = self.goals <= algorithms.held_up_by(lock_cycles, firm, wholly=True)
-        has_files = any(asleep[id].kind in _ON_FILES for id in on_path)
-        vetoes = (
-            *self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files)),
-            *self._vetoes_of_signals(
-                spares_handlers=is_lock_cycle, spares_ctrl_c=(is_lock_cycle and not may_be_signal) or has_ranks
-            ),
-        )
-        # A launcher polls, so only the others stand still.
+        is_lock_cycle = self.goals <= algorithms.held_up_by(lock_cycles, self.firm, wholly=True)
+        has_ranks = any(self.asleep[id].kind is Kind.COLLECTIVE for id in on_path)
+        vetoes = self._vetoes(on_path, running, is_lock_cycle=is_lock_cycle, has_ranks=has_ranks)
+        # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
+        is_hasty = has_ranks or bool(running and self.index.snapshot.progress_pattern)
+        return Proof(stood_s=self._stood_s(on_path), vetoes=tuple(dict.fromkeys(vetoes)), is_hasty=is_hasty)
+
+    def _able_to_proceed(self) -> set[ThreadId]:
+        processes = {id: self.index.process_of(thread).id for id, thread in self.threads.items()}
+        processes |= dict.fromkeys(self.heartbeats - self.needs.keys(), "")  # A heartbeat wakes no thread.
+        return algorithms.able_to_proceed(processes, {id: need.wait for id, need in self.needs.items()})
+
+    def _closed_cycles(self) -> list[list[ThreadId]]:
+        firm, closed = self.firm, algorithms.closed_set(self.firm)
+        cycles = algorithms.cycles(closed, lambda id: [each for each in firm[id].releasers or () if each in closed])
+        return [cycle for cycle in cycles if not self._only_awaits_messages(cycle)]
+
+    def _stood_s(self, on_path: Sequence[ThreadId]) -> float:
+        """A launcher polls, so only the others stand still."""
         still = [self.threads[id].activity for id in on_path if not self._is_launcher(self.threads[id])]
-        return Proof(
-            stood_s=min((each.quiet_s if each else 0.0 for each in still), default=0.0),
-            vetoes=tuple(dict.fromkeys(vetoes)),
-            # A message between ranks may be held up on its way; and a heartbeat may be what --progress waits for.
-            is_hasty=has_ranks or bool(running and self.index.snapshot.progress_pattern),
-        )
+        return min((each.quiet_s if each else 0.0 for each in still), default=0.0)
 
     def _only_awaits_messages(self, cycle: Sequence[ThreadId]) -> bool:
         """A helper that reads its stdin while its parent waits for it is also a way to stay up until Ctrl-C."""
@@ -161,7 +161,7 @@ class _Prover:
         is_held_up = any(self.needs[id].wait.kind in (*_HELD_LOCKS, Kind.FILE_LOCK, Kind.COLLECTIVE) for id in cycle)
         return any(call.fds for call in calls) and not (is_held_up or any(call.write_fds for call in calls))
 
-    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: set[ThreadId]) -> bool:
+    def _is_of_held_locks(self, cycle: Sequence[ThreadId], proved: Set[ThreadId]) -> bool:
         if not all(self.needs[id].wait.kind in _HELD_LOCKS for id in cycle):
             return False
         if not any(map(self._may_use_lock_as_signal, cycle)):
@@ -185,14 +185,23 @@ class _Prover:
 
     # The vetoes
 
+    def _vetoes(
+        self, on_path: Sequence[ThreadId], running: Sequence[Thread], *, is_lock_cycle: bool, has_ranks: bool
+    ) -> Iterator[str]:
+        may_be_signal = any(map(self._may_use_lock_as_signal, on_path))
+        has_files = any(self.asleep[id].kind in _ON_FILES for id in on_path)
+        yield from self._vetoes_of_threads(running, spares_heartbeats=not (may_be_signal or has_files))
+        spares_ctrl_c = (is_lock_cycle and not may_be_signal) or has_ranks
+        yield from self._vetoes_of_signals(spares_handlers=is_lock_cycle, spares_ctrl_c=spares_ctrl_c)
+
     def _vetoes_of_threads(self, running: Sequence[Thread], *, spares_heartbeats: bool) -> Iterator[str]:
-        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is let off."""
+        """Any thread of the tree may be a watchdog, or be what the job is for. Only a heartbeat is exempt."""
         for thread in sorted(running, key=lambda each: each.id in self.needs):  # Those that wake by themselves first.
             if not (spares_heartbeats and thread.id in self.heartbeats) or _is_at_work(thread):
                 yield f"{who(self.index, thread)} can still run"
 
     def _vetoes_of_signals(self, *, spares_handlers: bool, spares_ctrl_c: bool) -> Iterator[str]:
-        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never meant."""
+        """A handler runs in the waiting main thread, and can end any wait. Only a lock cycle is never intended."""
         for process in _tree(self.index):
             audit, name = _audit(process), process_name(process)
             if self._is_launcher(self.index.main_of(process)):
@@ -220,7 +229,7 @@ class _Prover:
             return _need(wait, wait.releasers or ())
         if wait.kind is Kind.COLLECTIVE:
             return self._collective_need(wait)
-        if call is None or thread.tid not in self.index.once(_endless, process):
+        if call is None or thread.tid not in self.index.once(_untimed_tids, process):
             return None
         by_call: dict[str, Callable[[Thread, Wait, Syscall], _Need | None]] = {
             "futex": self._futex_need,
@@ -232,7 +241,7 @@ class _Prover:
         return by_call[call.name](thread, wait, call) if call.name in by_call else None
 
     def _heartbeats(self) -> set[ThreadId]:
-        """Only in a job of one process. With more, even a line of output or a dropped file may move another."""
+        """Threads that can wake no other. With several processes, even a line of output or a new file may wake one."""
         own = [each for each in _tree(self.index) if self._launchers.get(each.id) is not False]
         return {each.id for each in own[0].threads if each.tid in _audit(own[0]).inert} if len(own) == 1 else set()
 
@@ -330,21 +339,23 @@ class _Prover:
 
     def _descriptor_need(self, thread: Thread, wait: Wait, call: Syscall) -> _Need | None:
         index, process = self.index, self.index.process_of(thread)
-        ends = [(index.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
-        far = [self._far_ends(file, writing) if file else [] for file, writing in ends]
+        far = [self._far_ends(index.file(process, fd), fd in call.write_fds) for fd in (*call.fds, *call.write_fds)]
         holders = {holder.id: holder for each in far for holder in each}
         if not (far and all(far)) or any(id in self._launchers or not each.in_tree for id, each in holders.items()):
             return None
         if wait.kind is Kind.TASK:  # An event loop.
             return _need(wait, _unguessed(wait), list(holders.values()), is_parked=wait.basis is not Basis.OBSERVED)
-        others = [main for main in self._mains([id for id in holders if id != process.id]) if not self._is_idle(main)]
+        mains = self._mains([id for id in holders if id != process.id])
+        others = [main for main in mains if not index.is_idle(index.threads[main])]
         # To read a pipe of one's own is to wait for a signal or a thread. To fill one is a mistake.
         releasers = others or (self._mains([process.id]) if call.write_fds else _unguessed(wait))
         is_queue = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.BATCH)
         is_parked = is_queue or not (others or call.write_fds)
         return _need(replace(wait, needs="any"), releasers, list(holders.values()), is_parked=is_parked)
 
-    def _far_ends(self, file: OpenFile, writing: bool) -> list[Process]:
+    def _far_ends(self, file: OpenFile | None, writing: bool) -> list[Process]:
+        if file is None:
+            return []
         if file.kind == "pipe":
             return pipe_holders(self.index, file.key, "r" if writing else "w")
         # Over TCP data may still be on its way. Only a socket pair has the same address at both ends.
@@ -356,9 +367,6 @@ class _Prover:
         live = [process for id in ids if (process := self.index.processes[id]).state != "zombie"]
         mains = [main.id for process in live if (main := self.index.main_of(process))]
         return mains if len(mains) == len(live) else []
-
-    def _is_idle(self, id: ThreadId) -> bool:
-        return self.index.is_idle(self.index.threads[id])
 
 
 def _need(

@@ -1,8 +1,10 @@
 """Evidence that several rules use: what happened earlier, and where locks were taken."""
 
 from hangdiag.diagnose.graph.chains import Link
+from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import listed, place, where, who
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.libraries import ROLES
 from hangdiag.model import Event, Frame, LockUse, Process, Thread
 from hangdiag.model.snapshot import pid_text
 
@@ -20,7 +22,7 @@ def how_it_died(event: Event) -> str:
 
 
 def ended_threads(link: Link) -> list[str]:
-    if link.index.is_text:
+    if not link.index.has_kernel_facts:
         failed = [thread for thread in link.process.threads if thread.raised and link.index.has_failed(thread)]
         return [f"Earlier, {who(link.index, each)} died of {each.raised} at {where(each)}." for each in failed[-2:]]
     ended = link.index.events("thread-exited", of=link.process)
@@ -32,8 +34,10 @@ def ended_threads(link: Link) -> list[str]:
     return [f"{count} {ended[-1].at_s:.1f} s into the run."]
 
 
-def dead_tasks(link: Link) -> list[Thread]:
-    return [thread for thread in link.process.threads if thread.task and thread.task.failure]
+def pool_workers(link: Link) -> list[Thread]:
+    """The main threads of its children that serve a multiprocessing pool."""
+    mains = map(link.index.main_of, link.index.children(link.process))
+    return [main for main in mains if main and patterns.has(main.python, ROLES.pool_worker)]
 
 
 def forked_from_threads(link: Link) -> list[str] | None:
@@ -59,9 +63,8 @@ def held_at(holder: Link, key: str | None) -> tuple[LockUse, Frame] | None:
     for use in holder.thread.locks or ():
         if use.role == "holds" and use.key == key and use.frame is not None and holder.thread.python:
             frame = holder.thread.python[use.frame]
-            return use, Frame(
-                function=frame.function, file=frame.file, line=use.line or frame.line, origin=frame.origin
-            )
+            line = use.line or frame.line
+            return use, Frame(function=frame.function, file=frame.file, line=line, origin=frame.origin)
     return None
 
 

@@ -29,9 +29,9 @@ def lead_finding(rule: Rule, match: Match) -> Finding:
 
 
 def with_stack(lead: Finding, stack: Finding) -> Finding:
-    """One finding for a log message and the stack of the wait that it tells of."""
-    told = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
-    return replace(stack, **told, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
+    """One finding for a log message and the stack of the wait that it reports."""
+    own = {name: getattr(lead, name) for name in ("id", "family", "title", "summary", "why", "fix", "ranks", "links")}
+    return replace(stack, **own, location=lead.location or stack.location, evidence=lead.evidence + stack.evidence)
 
 
 def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence[str]) -> Finding:
@@ -48,8 +48,8 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
         _step(link, after, wanted, in_cycle=link.thread.id in cycle, is_cause=link.thread is blame.thread)
         for link, after in zip(links, following, strict=True)
     )
-    waits = chain.graph.waits
-    victims = algorithms.waiting_behind(on_chain, {id: wait for id, wait in waits.items() if _is_held_up(wait)})
+    held_up = {id: wait for id, wait in chain.graph.waits.items() if _is_held_up(wait)}
+    victims = [id for id in algorithms.held_up_by(on_chain, held_up, wholly=False) if id not in on_chain]
     return replace(
         lead_finding(rule, match),
         fix=" ".join(filter(None, [match.fix or rule.fix, entry.advice if entry else ""])),
@@ -66,7 +66,7 @@ def chain_finding(rule: Rule, match: Match, chain: Chain, also_matches: Sequence
 
 
 def _adoptions(links: Iterable[Link]) -> list[str]:
-    """The one way in which watching changes what a job sees, so it may be the cause."""
+    """Adopting orphans is the only effect of watching that a job can see, so it may be the cause."""
     pids = ", ".join(dict.fromkeys(f"pid {link.process.pid}" for link in links if link.process.adopted))
     text = f"hangdiag adopted {pids} as an orphan, so getppid() there gives hangdiag's pid and not init's."
     return [f"{text} If the job depends on that, use --no-adopt-orphans."] if pids else []
@@ -74,7 +74,8 @@ def _adoptions(links: Iterable[Link]) -> list[str]:
 
 def _is_held_up(wait: Wait) -> bool:
     """A consumer with nothing to consume looks the same whether or not there is a hang."""
-    return not wait.idle and wait.kind not in (Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
+    is_consumer = wait.idle or wait.kind in (Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
+    return not is_consumer and wait.basis is not Basis.GUESSED
 
 
 def _own_line(links: Sequence[Link]) -> Location | None:
@@ -102,7 +103,7 @@ def _step(link: Link, after: Link | None, wanted: set[str | None], *, in_cycle: 
     basis = wait.basis if wait else Basis.OBSERVED
     if after is None and basis is Basis.GUESSED:  # The guess was at who could end the wait, and it was not followed.
         basis = Basis.OBSERVED if thread.syscall else Basis.INFERRED
-    if link.index.is_text and basis is Basis.OBSERVED and not (wait and wait.releasers):
+    if not link.index.has_kernel_facts and basis is Basis.OBSERVED and not (wait and wait.releasers):
         basis = Basis.INFERRED
     return Step(
         thread=thread.id,
@@ -124,7 +125,7 @@ def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ..
         link = Link(index, index.threads[id], graph.waits.get(id))
         frame = naming.telling_frame(link.thread)
         place = (frame.function, frame.file, frame.line) if frame else link.thread.name
-        groups.setdefault((place, None if link.wait and link.wait.idle else link.kind), []).append(link)
+        groups.setdefault((place, None if link.is_idle else link.kind), []).append(link)
     return tuple(
         ThreadGroup(
             threads=tuple(link.thread.id for link in links),
@@ -132,7 +133,7 @@ def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ..
             doing=links[0].doing,
             location=naming.location_of(links[0].thread),
         )
-        for links in sorted(groups.values(), key=lambda links: bool(links[0].wait and links[0].wait.idle))
+        for links in sorted(groups.values(), key=lambda links: links[0].is_idle)
     )
 
 

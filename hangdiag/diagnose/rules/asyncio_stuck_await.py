@@ -1,9 +1,10 @@
-from hangdiag.diagnose.graph.chains import Chain
+from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import loop_frame
-from hangdiag.diagnose.matching.evidence import dead_tasks
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
+
+_NOT_BLAMED = (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
 
 
 @rule(
@@ -29,27 +30,26 @@ def asyncio_stuck_await(chain: Chain) -> Match | None:
             "each task awaits."
         )
         return Match(summary=summary, blame=root, fix=fix, level=Level.SYMPTOM)
-    tasks = [
-        link
-        for link in chain.cycle or chain.links
-        if link.thread.task and link.kind not in (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
-    ]
+    tasks = [link for link in chain.cycle or chain.links if link.thread.task and link.kind not in _NOT_BLAMED]
     if not root.thread.task or root.kind in (Kind.SOCKET, Kind.ACCEPT, Kind.STDIN, Kind.EVENT_LOOP):
         return None
     link = next((each for each in tasks if each.kind is Kind.QUEUE_DONE), tasks[-1] if tasks else root)
     if link.kind is Kind.TIMER and not (len(chain.links) > 2 or loop_frame(link.thread)):
         return None
-    dead = dead_tasks(link)
-    opening = f"{link.who} waits in {link.where} for {link.what}"
+    return _explain(chain, link)
+
+
+def _explain(chain: Chain, link: Link) -> Match:
+    dead = [thread for thread in link.process.threads if thread.task and thread.task.failure]
     if dead and dead[0].task:
         return Match(
-            summary=f"{opening}, and task {dead[0].name} died of a {dead[0].task.failure} that nobody retrieved.",
+            summary=f"{link.waits}, and task {dead[0].name} died of a {dead[0].task.failure} that nobody retrieved.",
             blame=link,
             fix=f"Fix the {dead[0].task.failure} in {dead[0].name}. Await that task, or start it in an "
             "`asyncio.TaskGroup`, so that its failure is raised.",
         )
     if link.kind is Kind.QUEUE_DONE and link.facts.size == 0:
-        summary = f"{opening}. The queue is empty, but a `task_done()` was never called."
+        summary = f"{link.waits}. The queue is empty, but a `task_done()` was never called."
         return Match(summary=summary, blame=link, fix="Call `task_done()` after every `get()`, in a `finally` block.")
     if patterns.has(chain.links[0].thread.python, "asyncio.runners._cancel_all_tasks"):
         summary = (
@@ -62,6 +62,5 @@ def asyncio_stuck_await(chain: Chain) -> Match | None:
             blame=link,
             level=Level.FALLBACK if loop_frame(link.thread) else Level.SYMPTOM,
         )
-    return Match(
-        summary=opening + (", and no other task can bring that about." if link.is_abandoned else "."), blame=link
-    )
+    ending = ", and no other task can bring that about." if link.is_abandoned else "."
+    return Match(summary=link.waits + ending, blame=link)

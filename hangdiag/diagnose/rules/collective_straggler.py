@@ -2,18 +2,15 @@ from hangdiag.diagnose.distributed.jobs import name_ranks
 from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, record_of
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.late_ranks import latecomer
+from hangdiag.diagnose.matching.late_ranks import late_rank
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 
 
 def from_logs(index: SnapshotIndex) -> Match | None:
     found, record = messages(index, "collective-timeout"), record_of(index)
     if record and record.behind:
-        late, summary, table = (
-            record.behind,
-            f"{record.waiting}, but {name_ranks(record.behind)} never did.",
-            record.table(),
-        )
+        late, table = record.behind, record.table()
+        summary = f"{record.waiting}, but {name_ranks(late)} never did."
     elif late := ranks_in(found, "missing"):
         summary, table = f"{name_ranks(late)} did not reach the barrier in time.", []
     else:
@@ -36,8 +33,8 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     lead=from_logs,
 )
 def collective_straggler(chain: Chain) -> Match | None:
-    found = latecomer(chain)
+    found = late_rank(chain)
     if found is None or found[0].call.stage == "rendezvous":
         return None
-    root = next((link for link in reversed(chain.links) if not link.is_idle), chain.root)
+    root = chain.last_active
     return Match(summary=f"{root.who} {root.doing} at {root.where}.", blame=root, wraps=True)

@@ -16,13 +16,13 @@ from hangdiag.model import Kind
     fix="Move the work out of the module's top level into a function that is called after the import has finished.",
 )
 def import_deadlock(chain: Chain) -> Match | None:
-    waiter = chain.in_cycle(Kind.IMPORT_LOCK) or chain.last(Kind.IMPORT_LOCK) or _beside(chain)
+    waiter = chain.in_cycle(Kind.IMPORT_LOCK) or chain.last(Kind.IMPORT_LOCK) or _waiter_off_chain(chain)
     if waiter is None or not waiter.wait:
         return None
     importer = chain.link(waiter.wait.releasers[0]) if waiter.wait.releasers else None
     module = f"`{waiter.facts.module}`" if waiter.facts.module else "a module"
     if importer is None:
-        if not chain.index.is_text:
+        if chain.index.has_memory:
             return None
         summary = f"{waiter.who} waits in {waiter.where} for an import that another thread has not finished."
         return Match(summary=summary, blame=waiter, level=Level.SYMPTOM)
@@ -39,14 +39,13 @@ def import_deadlock(chain: Chain) -> Match | None:
     )
 
 
-def _beside(chain: Chain) -> Link | None:
+def _waiter_off_chain(chain: Chain) -> Link | None:
     """A thread off the chain that needs the import in which the chain waits, such as a pool's own thread."""
     waits = chain.graph.waits
     for link in chain.links:
         if patterns.has(link.thread.python, "importlib._bootstrap._load_unlocked"):
-            for thread in (
-                each for process in (link.process, *chain.index.children(link.process)) for each in process.threads
-            ):
+            family = (link.process, *chain.index.children(link.process))
+            for thread in (each for process in family for each in process.threads):
                 wait = waits.get(thread.id)
                 if wait and wait.kind is Kind.IMPORT_LOCK and wait.releasers == (link.thread.id,):
                     return chain.link(thread.id)

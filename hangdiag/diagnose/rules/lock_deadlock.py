@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import islice
 
 from hangdiag.diagnose.graph.chains import Chain, Link
@@ -27,7 +28,7 @@ _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.
 def lock_deadlock(chain: Chain) -> Match | None:
     waiters = [link for link in chain.cycle if link.kind in (Kind.LOCK, Kind.SEMAPHORE)]
     if not waiters:
-        return _by_elimination(chain) if chain.index.is_text else _through_native_code(chain)
+        return _through_native_code(chain) if chain.index.has_memory else _by_elimination(chain)
     if len(waiters) < len(chain.cycle):
         waiter = next(link for link in waiters if (after := chain.after(link)) and after not in waiters)
         return _holder_waits(waiter, chain.after(waiter) or waiter)
@@ -73,12 +74,11 @@ def _through_native_code(chain: Chain) -> Match | None:
             waiter = chain.link(thread.id)
     if waiter is None or (waiter in chain.links and holder.thread.id in graph.able):
         return None
-    match = _holder_waits(waiter, holder)
-    return Match(summary=match.summary, blame=holder, fix=match.fix, also=[waiter.thread.id])
+    return replace(_holder_waits(waiter, holder), also=[waiter.thread.id])
 
 
 def _by_elimination(chain: Chain) -> Match | None:
-    """From text: threads ask for locks, and no other thread is at work in code that could hold one."""
+    """With no holder known: threads ask for locks, and no other thread is at work in code that could hold one."""
     link = chain.root
     if link.kind is not Kind.LOCK or link.is_idle:
         return None
@@ -95,6 +95,10 @@ def _by_elimination(chain: Chain) -> Match | None:
                 blame=link,
                 also=[other.thread.id],
             )
+    return _held_by_caller(link)
+
+
+def _held_by_caller(link: Link) -> Match | None:
     frames, has_main = link.thread.python or (), any(thread.is_main for thread in link.process.threads)
     is_whole = has_main and not link.thread.raised and not link.process.forked_without_exec
     if is_whole and str(link.facts.label).startswith("self.") and frames[1:] and frames[1].file == frames[0].file:

@@ -4,7 +4,7 @@ from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.late_ranks import Waiter, latecomer, rank_table, waiter_of
+from hangdiag.diagnose.matching.late_ranks import Waiter, late_rank, rank_table, waiter_of
 from hangdiag.diagnose.matching.rule import Level, Match, rule
 from hangdiag.model import Kind
 
@@ -69,19 +69,15 @@ def _waits_for_ranks(chain: Chain, waiter: Waiter, waiters: list[Waiter]) -> Mat
     link, job, call = waiter.link, waiter.job, waiter.call
     explicit = bool(link.thread.python) and not chain.index.at_exit(link.thread)
     when = f"in the teardown at {link.where}" if explicit else "at exit, in the process group's teardown"
-    if chain.index.is_text and not explicit and not chain.index.at_exit(link.thread):
+    if chain.index.may_be_cut and not explicit and not chain.index.at_exit(link.thread):
         when = "in the process group's teardown"
     name = job.name([link.process])
-    if found := latecomer(chain):
+    if found := late_rank(chain):
         rest = f"; {job.name([found[1].process])} {found[1].doing} at {found[1].where} instead"
     elif other := next((each for each in waiters if each.link is not link), None):
         left = other.call.operation or "another"
-        is_leaving = other.call.stage == "teardown"
-        rest = (
-            f"; {job.name([other.link.process])} is tearing down with {left} unfinished"
-            if is_leaving
-            else f"; {other.waits}"
-        )
+        leaving = f"; {job.name([other.link.process])} is tearing down with {left} unfinished"
+        rest = leaving if other.call.stage == "teardown" else f"; {other.waits}"
     else:
         rest = ""
     table = rank_table(chain, job, [link.process]) if len(job.processes) > 1 or job.size else ()
