@@ -8,6 +8,7 @@ from typing import Literal
 
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.launchers import MPI_RANK_VARIABLES
 from hangdiag.model import Collective, Frame, Kind, Process, Scalar, Thread, ThreadId
 from hangdiag.model.ranges import fold_ranks
 
@@ -55,7 +56,6 @@ _MPI_INTERNAL = re.compile(
 _GLOO_FUNCTION = re.compile(
     r"gloo::(?:\(anonymous namespace\)::)?(all(?:reduce|gather|toall)|broadcast|barrier|reduce)"
 )
-_MPI_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,7 +220,7 @@ def _with_entry(call: Call, entry: Collective | None, process: Process) -> Call:
 
 
 def _mpi_call(index: SnapshotIndex, process: Process, thread: Thread) -> Call | None:
-    under_mpi = any(name in process.environment for name in _MPI_VARIABLES)
+    under_mpi = any(name in process.environment for name in MPI_RANK_VARIABLES)
     function = _MPI_INTERNAL if index.may_be_cut else _MPI_FUNCTION
     functions = (function.fullmatch(frame.function) for frame in reversed(thread.native or ()))
     name = _mpi_name_in_line(process, thread, under_mpi) or next((match[1] for match in functions if match), None)

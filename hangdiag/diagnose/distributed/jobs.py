@@ -8,10 +8,9 @@ from functools import cached_property
 from hangdiag.diagnose.distributed.calls import Call, calls_of, has_group
 from hangdiag.diagnose.index.naming import listed, plural, process_name
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.launchers import LOCAL_SIZE_VARIABLES, TORCH
 from hangdiag.model import Process, ProcessId, Thread
 from hangdiag.model.ranges import MAX_RANKS, fold_ranks
-
-_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
 @dataclass(eq=False)
@@ -39,7 +38,7 @@ class Job:
 
     @property
     def is_on_one_machine(self) -> bool:
-        return any(self.processes[0].environment.get(name) == str(self.size) for name in _LOCAL_SIZES)
+        return any(self.processes[0].environment.get(name) == str(self.size) for name in LOCAL_SIZE_VARIABLES)
 
     def call(self, process: Process) -> Call | None:
         calls = calls_of(self.index, process).values()
@@ -107,7 +106,7 @@ def _split_into_jobs(index: SnapshotIndex, members: list[Process]) -> Iterable[l
         address = tuple(process.environment.get(name) for name in ("MASTER_ADDR", "MASTER_PORT"))
         # Rank 0 may have started the others itself.
         first = index.processes[process.parent] if process.parent in ids else process
-        jobs[address if "RANK" in process.environment and all(address) else first.parent].append(process)
+        jobs[address if TORCH.rank in process.environment and all(address) else first.parent].append(process)
     return jobs.values()
 
 

@@ -179,9 +179,13 @@ class _Prover:
             return False
         holders = locks.holders_of(self.index, wanted.key)
         line = thread.python[wanted.frame].source if thread.python and wanted.frame is not None else None
-        # The wait is only inferred when another thread could release the lock too.
-        is_entering = wait.basis is Basis.OBSERVED and bool(_ENTERS_BLOCK.fullmatch(line or ""))
+        is_entering = bool(_ENTERS_BLOCK.fullmatch(line or "")) and not self._may_have_lent_lock(thread)
         return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
+
+    def _may_have_lent_lock(self, thread: Thread) -> bool:
+        """Inside its `with` block it may have released the lock, for another of the program's threads to take."""
+        others = (each for each in self.index.process_of(thread).threads if each is not thread and not each.task)
+        return not all(each.python == () or each.id in self.heartbeats or _serves_launcher(each) for each in others)
 
     # The vetoes
 
@@ -271,7 +275,7 @@ class _Prover:
 
     def _only_carries_messages(self, thread: Thread, wait: Wait) -> bool:
         if thread.python:
-            return not thread.is_main and patterns.has(thread.python[-6:], _LAUNCHER_THREADS)
+            return _serves_launcher(thread)
         in_wrapper = self._launchers.get(self.index.process_of(thread).id) is False
         return in_wrapper or (wait.idle and collectives.is_transport(thread))
 
@@ -379,6 +383,10 @@ def _need(
 ) -> _Need:
     could_also = tuple(process.id for process in sharers)
     return _Need(replace(wait, releasers=tuple(releasers), could_also=could_also, timed=False), is_parked, owner_ended)
+
+
+def _serves_launcher(thread: Thread) -> bool:
+    return not thread.is_main and patterns.has((thread.python or ())[-6:], _LAUNCHER_THREADS)
 
 
 def _is_at_work(thread: Thread) -> bool:

@@ -144,7 +144,7 @@ class _Member:
         script = Path(f"/proc/{self._pid}/fd/255")  # Where bash keeps it.
         text = _text_of(script) or " ".join(read_or([], self.process.cmdline))
         folders = (Path(f"/proc/{self._pid}/cwd"), read_or(script, script.resolve).parent)
-        text += "".join(_text_of(folder / name) for name in _SOURCED.findall(text) for folder in folders)
+        text = "\n".join([text, *(_text_of(folder / name) for name in _SOURCED.findall(text) for folder in folders)])
         name = next((each.name[3:] for each in signal.Signals if each == number), number)
         return bool(re.search(rf"(?im)^[^#\n]*\b(?:trap|for \w+ in)\b.*\s(?:(?:SIG)?{name}|{number})\b", text))
 
@@ -167,4 +167,4 @@ class _Member:
 
 
 def _text_of(script: Path) -> str:
-    return read_or("", lambda: script.read_text(errors="replace") + "\n" if script.is_file() else "")
+    return read_or("", lambda: script.read_text(errors="replace") if script.is_file() else "")
