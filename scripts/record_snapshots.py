@@ -1,57 +1,100 @@
-"""Record the labelled programs' snapshots in tests/recorded, and write the report that each gives now.
+"""Record the cases of tests/rules/cases.py in tests/recorded, and write the report that each gives now.
 
-python scripts/record_snapshots.py             write the reports again, after a change of rules or wording
-python scripts/record_snapshots.py NAME...     run these programs again first; "all" runs every one
+python scripts/record_snapshots.py             record the cases that have no recording yet
+python scripts/record_snapshots.py NAME...     record these again too; a name may be a glob, such as 'ray-*' or '*'
 """
 
 import gzip
 import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import filter as matching
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from hangdiag.diagnose import diagnose
-from tests.rules.cases import HANGS, HEALTHY, Case, Hang
-from tests.rules.replay import RECORDED, pinned_text, recorded
+from hangdiag.report.stored import encode
+from tests.rules.cases import CASES, Case, Library, Staged
+from tests.rules.replay import RECORDED, pinned_text, recorded, recording_of
 from tests.support import ROOT, run_under_hangdiag
 
 
-def record(case: Case) -> None:
-    limits = ["--stall", case.stall_s, "--timeout", 100] if isinstance(case, Hang) else ["--stall", 2, "--timeout", 4]
-    command = case.command()
-    with tempfile.TemporaryDirectory() as folder:
-        report = run_under_hangdiag(command, folder, *limits, "--on-stall", "kill").report
-    assert report, f"{case.name} left no report"
-    text = json.dumps({"schema_version": report["schema_version"], "snapshot": report["snapshot"]})
-    # Nothing of the machine that made the recording is kept.
-    python = Path(command[len(case.behind.split())])
+def scrubbed(text: str, folder: Path | str, python: Path | str = sys.executable) -> str:
+    """Nothing of the machine that made the recording is kept."""
     places = {
-        folder: "/tmp/job",
+        str(folder): "/tmp/job",
         sys.prefix: "/opt/venv",
         str(ROOT): "/src/hangdiag",
-        str(python.resolve().parent.parent): "/usr/local",
-        str(python.parent): "/usr/local/bin",
+        str(Path(python).resolve().parent.parent): "/usr/local",
+        str(Path(python).parent): "/usr/local/bin",
         str(Path.home()): "/home/user",
-        f'"{os.uname().nodename}/': '"host/',
-        f'"{os.uname().nodename}"': '"host"',
     }
     for place, stand_in in places.items():
         text = text.replace(place, stand_in)
-    (RECORDED / f"{case.name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    text = re.sub(r"/tmp/ray\w+/", "/tmp/cluster/", text)
+    # The name may be an everyday word, so only where it stands for the host: in ids, gaps and Open MPI's paths.
+    return re.sub(rf'("|/ompi\.){re.escape(os.uname().nodename)}(?=["/.]| did not)', r"\1host", text)
 
 
-def main(names: list[str]) -> None:
-    cases = {case.name: case for case in (*HANGS, *HEALTHY)}
-    if unknown := set(names) - {*cases, "all"}:
-        sys.exit(f"tests/rules/cases.py has no {', '.join(sorted(unknown))}")
+def save(name: str, report_text: str) -> None:
+    report = json.loads(report_text)
+    if not report:
+        sys.exit(f"{name} left no report: it must hang, or still be running at its deadline")
+    text = json.dumps({"schema_version": report["schema_version"], "snapshot": report["snapshot"]})
+    recording_of(name).write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def record_program(case: Case | Library) -> None:
+    command = case.command()
+    python = command[len(case.behind.split())] if isinstance(case, Case) else sys.executable
+    with tempfile.TemporaryDirectory() as folder:
+        report = run_under_hangdiag(command, folder, *case.limits, "--on-stall", "kill").report
+    save(case.name, scrubbed(json.dumps(report), folder, python))
+
+
+def record_staged(cases: list[Staged]) -> None:
+    """Run the live tests that stage these jobs, and take the reports that they keep."""
+    files = sorted({case.test_file for case in cases})
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--quiet", "--numprocesses=3", "--dist=loadgroup", f"--basetemp={folder}"]
+        subprocess.run([sys.executable, "-m", "pytest", *options, *files], cwd=ROOT)
+        for case in cases:
+            kept = next(Path(folder).rglob(f"{case.name}.kept"), None)
+            if not kept:
+                sys.exit(f"no test of {case.test_file.name} ran and kept {case.name}")
+            save(case.name, scrubbed(kept.read_text(), kept.parent))
+
+
+def is_as_labelled(case: Case | Library | Staged) -> bool:
+    try:
+        case.check(json.loads(encode(diagnose(recorded(case.name)))))
+    except (AssertionError, IndexError):
+        return False
+    return True
+
+
+def main(patterns: list[str]) -> None:
+    names = [case.name for case in CASES]
+    if unknown := [pattern for pattern in patterns if not matching(names, pattern)]:
+        sys.exit(f"tests/rules/cases.py has no {', '.join(unknown)}")
+    asked = {name for pattern in patterns for name in matching(names, pattern)}
+    wanted = [case for case in CASES if case.name in asked or not recording_of(case.name).exists()]
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(record, cases.values() if "all" in names else map(cases.get, names)))
-    for name in cases:
-        (RECORDED / f"{name}.txt").write_text(pinned_text(diagnose(recorded(name))))
+        list(pool.map(record_program, [case for case in wanted if not isinstance(case, Staged)]))
+    if staged := [case for case in wanted if isinstance(case, Staged)]:
+        record_staged(staged)
+    for name in names:
+        path, text = RECORDED / f"{name}.txt", pinned_text(diagnose(recorded(name)))
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+            print(f"wrote {path.relative_to(ROOT)}")
+    if wrong := [case.name for case in CASES if not is_as_labelled(case)]:
+        sys.exit(f"not diagnosed as labelled: {', '.join(wrong)}; `pytest tests/rules/test_recorded.py` says how")
 
 
 if __name__ == "__main__":

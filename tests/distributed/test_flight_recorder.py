@@ -16,33 +16,36 @@ def dumps(folder, pattern, ranks=3):
     return sorted(folder.glob(pattern))
 
 
-def test_the_pipe_gives_sequence_numbers_and_the_dumps_give_the_same_answer(gloo, tmp_path):
+@pytest.mark.slow
+def test_the_pipe_gives_sequence_numbers_and_the_dumps_give_the_same_answer(gloo, tmp_path, keep):
     expected = {"0-1": ("barrier 2", False), "2": ("all_reduce 2", True)}
-    assert rank_rows(gloo("piped_mismatch").cause) == expected
+    assert rank_rows(keep("flight_recorder-piped_mismatch", gloo("piped_mismatch")).cause) == expected
     for pattern in ("trace_*", "json_*"):
-        outcome = hangdiag("analyze", *dumps(tmp_path, pattern))
+        outcome = keep("flight_recorder-dumped_mismatch", hangdiag("analyze", *dumps(tmp_path, pattern)))
         assert (outcome.cause["id"], rank_rows(outcome.cause)) == ("collective-mismatch", expected)
 
 
-def test_dumps_name_the_rank_that_never_started_and_the_waiting_line(gloo, tmp_path):
+@pytest.mark.slow
+def test_dumps_name_the_rank_that_never_started_and_the_waiting_line(gloo, tmp_path, keep):
     gloo("piped_late_lock")
     folder = tmp_path / "dumps"
     folder.mkdir()
     for path in dumps(tmp_path, "trace_*"):
         (folder / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
-    cause = hangdiag("analyze", folder).cause
+    cause = keep("flight_recorder-dumped_straggler", hangdiag("analyze", folder)).cause
     assert cause["id"] == "collective-straggler"
     assert cause["summary"].startswith("Ranks 0 and 1 started all_reduce 2 at average (gloo_jobs.py:")
     assert cause["summary"].endswith("but rank 2 never did.")
 
-    only_victims = hangdiag("analyze", *dumps(tmp_path, "trace_[01]"))
+    only_victims = keep("flight_recorder-only_victims", hangdiag("analyze", *dumps(tmp_path, "trace_[01]")))
     assert only_victims.cause["id"] == "collective-timeout"
     only_finished = hangdiag("analyze", tmp_path / "trace_2")
     assert (only_finished.status, only_finished.report["findings"]) == (0, [])
 
 
-def test_the_probe_shows_tensors_of_different_sizes(gloo):
-    cause = gloo("sizes", "--probe", ranks=2).cause
+@pytest.mark.slow
+def test_the_probe_shows_tensors_of_different_sizes(gloo, keep):
+    cause = keep("flight_recorder-sizes", gloo("sizes", "--probe", ranks=2)).cause
     assert cause["id"] == "collective-mismatch"
     assert "[4]" in cause["summary"]
     assert "[8]" in cause["summary"]

@@ -9,15 +9,15 @@ from hangdiag.report.stored import load_snapshot
 from tests.distributed.support import need_module, rank_rows
 from tests.support import PROGRAMS, ROOT, run_under_hangdiag
 
-pytestmark = pytest.mark.xdist_group("gloo")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gloo")]
 
 
 def verdict_and_id(outcome):
     return outcome.report["verdict"], outcome.cause["id"]
 
 
-def test_mismatched_operations_fold_into_ranges_and_need_no_native_stacks(gloo):
-    outcome = gloo("mismatch", ranks=8)
+def test_mismatched_operations_fold_into_ranges_and_need_no_native_stacks(gloo, keep):
+    outcome = keep("gloo-mismatch", gloo("mismatch", ranks=8))
     assert verdict_and_id(outcome) == ("stuck", "collective-mismatch")
     assert rank_rows(outcome.cause) == {"0-6": ("barrier", False), "7": ("all_reduce", True)}
     assert outcome.cause["location"]["function"] == "average"
@@ -25,18 +25,18 @@ def test_mismatched_operations_fold_into_ranges_and_need_no_native_stacks(gloo):
     assert not any("native" in thread for each in outcome.report["snapshot"]["processes"] for thread in each["threads"])
 
 
-def test_a_mismatch_that_soon_times_out_is_not_stuck(gloo):
-    assert verdict_and_id(gloo("short_timeout")) == ("suspect", "collective-mismatch")
+def test_a_mismatch_that_soon_times_out_is_not_stuck(gloo, keep):
+    assert verdict_and_id(keep("gloo-short_timeout", gloo("short_timeout"))) == ("suspect", "collective-mismatch")
 
 
-def test_the_same_call_on_every_rank_is_only_suspect(gloo):
-    outcome = gloo("wrong_root", ranks=2)
+def test_the_same_call_on_every_rank_is_only_suspect(gloo, keep):
+    outcome = keep("gloo-wrong_root", gloo("wrong_root", ranks=2))
     assert verdict_and_id(outcome) == ("suspect", "collective-mismatch")
     assert "Every member has arrived" in outcome.cause["summary"]
 
 
-def test_the_chain_goes_through_the_collective_into_the_late_ranks_cause(gloo):
-    outcome = gloo("late_lock")
+def test_the_chain_goes_through_the_collective_into_the_late_ranks_cause(gloo, keep):
+    outcome = keep("gloo-late_lock", gloo("late_lock"))
     assert verdict_and_id(outcome) == ("stuck", "reentrant-lock")
     assert outcome.cause["summary"].startswith("Ranks 0 and 1 wait in all_reduce at average")
     assert "rank 2 never got there" in outcome.cause["summary"]
@@ -44,90 +44,91 @@ def test_the_chain_goes_through_the_collective_into_the_late_ranks_cause(gloo):
     assert len(outcome.report["findings"]) == 1
 
 
-def test_the_chain_goes_on_into_the_late_ranks_loader_worker(gloo):
-    outcome = gloo("late_loader", lines=4)
+def test_the_chain_goes_on_into_the_late_ranks_loader_worker(gloo, keep):
+    outcome = keep("gloo-late_loader", gloo("late_loader", lines=4))
     assert outcome.cause["id"] == "fork-inherited-lock"
     assert outcome.cause["summary"].startswith("Ranks 0 and 1 wait in all_reduce")
     assert {"average", "late_loader", "__getitem__"} <= outcome.blamed
     assert sorted(rank_rows(outcome.cause)) == ["0-1", "2"]
 
 
-def test_a_dead_rank(gloo):
-    outcome = gloo("dies")
+def test_a_dead_rank(gloo, keep):
+    outcome = keep("gloo-dies", gloo("dies"))
     assert outcome.cause["id"] == "rank-missing"
     assert rank_rows(outcome.cause)["2"] == ("has exited", True)
 
 
-def test_quick_exchanges_are_no_hang(gloo):
-    outcome = gloo("busy", ranks=2, running=2)
+def test_quick_exchanges_are_no_hang(gloo, keep):
+    outcome = keep("gloo-busy", gloo("busy", ranks=2, running=2))
     assert (outcome.status, outcome.report["verdict"]) == (0, "progressing")
 
 
-def test_a_sleeping_straggler_is_only_suspect(gloo):
-    outcome = gloo("late_sleep")
+def test_a_sleeping_straggler_is_only_suspect(gloo, keep):
+    outcome = keep("gloo-late_sleep", gloo("late_sleep"))
     assert verdict_and_id(outcome) == ("suspect", "collective-straggler")
     assert outcome.cause["location"]["function"] == "late_sleep"
 
 
-def test_a_wait_on_a_handle_leads_to_the_straggler(gloo):
-    outcome = gloo("waits_on_handle")
+def test_a_wait_on_a_handle_leads_to_the_straggler(gloo, keep):
+    outcome = keep("gloo-waits_on_handle", gloo("waits_on_handle"))
     assert verdict_and_id(outcome) == ("suspect", "collective-straggler")
     assert "queue" in outcome.cause["summary"]
     assert rank_rows(outcome.cause)["2"][1]
 
 
-def test_a_rank_that_skips_backward(gloo):
-    outcome = gloo("uneven_backward", lines=6)
+def test_a_rank_that_skips_backward(gloo, keep):
+    outcome = keep("gloo-uneven_backward", gloo("uneven_backward", lines=6))
     assert verdict_and_id(outcome) == ("stuck", "collective-mismatch")
     assert rank_rows(outcome.cause) == {"0-1": ("the gradient exchange of backward()", False), "2": ("barrier", True)}
 
 
-def test_a_ring_of_receives(gloo):
-    outcome = gloo("ring")
+def test_a_ring_of_receives(gloo, keep):
+    outcome = keep("gloo-ring", gloo("ring"))
     assert verdict_and_id(outcome) == ("stuck", "send-recv-cycle")
     assert "rank 2 waits in recv from rank 0" in outcome.cause["summary"]
 
 
-def test_a_rank_outside_the_sub_group_is_not_blamed(gloo):
-    outcome = gloo("subgroup", lines=6)
+def test_a_rank_outside_the_sub_group_is_not_blamed(gloo, keep):
+    outcome = keep("gloo-subgroup", gloo("subgroup", lines=6))
     assert outcome.cause["id"] == "reentrant-lock"
     assert outcome.cause["summary"].startswith("Rank 0 waits in all_reduce of group [0, 2]")
     assert [ranks for ranks, (_, is_cause) in rank_rows(outcome.cause).items() if is_cause] == ["2"]
 
 
 @pytest.mark.parametrize("job", ["join_short", "join_short_file"])
-def test_a_rank_that_was_never_started(gloo, job):
-    outcome = gloo(job, ranks=2)
+def test_a_rank_that_was_never_started(gloo, job, keep):
+    outcome = keep(f"gloo-{job}", gloo(job, ranks=2))
     assert verdict_and_id(outcome) == ("suspect", "rendezvous-wait")
     assert "2 of 3 joined" in outcome.cause["summary"]
     assert rank_rows(outcome.cause)["2"] == ("has not joined", True)
 
 
-def test_a_rank_that_hangs_before_it_joins(gloo):
-    outcome = gloo("join_late")
+def test_a_rank_that_hangs_before_it_joins(gloo, keep):
+    outcome = keep("gloo-join_late", gloo("join_late"))
     assert outcome.cause["id"] == "reentrant-lock"
     assert "wait in init_process_group" in outcome.cause["summary"]
     assert "rank 2 never got there" in outcome.cause["summary"]
 
 
-def test_destroying_the_group_does_not_cure_an_unfinished_collective(gloo):
-    outcome = gloo("pending_at_destroy", "--native", "pystack", ranks=2)
+def test_destroying_the_group_does_not_cure_an_unfinished_collective(gloo, keep):
+    outcome = keep("gloo-pending_at_destroy", gloo("pending_at_destroy", "--native", "pystack", ranks=2))
     assert outcome.cause["id"] == "process-group-not-destroyed"
     assert "for all_reduce that it started" in outcome.cause["summary"]
     assert "That call alone is not enough" in outcome.cause["fix"]
 
 
-def test_destroying_the_group_cures_a_forked_childs_exit(tmp_path):
+def test_destroying_the_group_cures_a_forked_childs_exit(tmp_path, keep):
     need_module("torch")
     command = [sys.executable, PROGRAMS / "gloo_not_destroyed_fork.py"]
     outcome = run_under_hangdiag(command, tmp_path, "--stall", 3, "--on-stall", "kill")
+    keep("gloo-not_destroyed_fork", outcome)
     assert (outcome.status, outcome.cause["id"], outcome.cause["at_exit"]) == (124, "process-group-not-destroyed", True)
     assert outcome.cause["fix"].startswith("Call `dist.destroy_process_group()` before the fork")
 
 
 @pytest.mark.parametrize("job", ["slow", "late_sender", "join_slow", "slow_after_async"])
-def test_waiting_for_a_rank_that_works_is_no_hang(gloo, job):
-    outcome = gloo(job, running=1)
+def test_waiting_for_a_rank_that_works_is_no_hang(gloo, job, keep):
+    outcome = keep(f"gloo-{job}", gloo(job, running=1))
     assert (outcome.status, outcome.report["verdict"], outcome.report["findings"]) == (0, "progressing", [])
 
 

@@ -21,6 +21,8 @@ from tests.distributed.support import (
 )
 from tests.support import need_program, run_under_hangdiag, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def mpirun():
@@ -44,12 +46,14 @@ def hangdiag_pids(log):
     return [int(parent) for _, parent in ready]
 
 
-def test_the_culprit_is_under_another_hangdiag_and_an_earlier_jobs_files_are_ignored(mpirun, shared):
+def test_the_culprit_is_under_another_hangdiag_and_an_earlier_jobs_files_are_ignored(mpirun, shared, keep):
     earlier = finish([[*mpirun, *watched(shared, "--kill-after", 1), *MPI_JOBS, "ring"]], shared)
+    keep("mpi-ring", earlier)
     assert (earlier.status, earlier.report["verdict"], earlier.cause["id"]) == (124, "suspect", "send-recv-cycle")
 
     shared.with_name("job.log").unlink()
     outcome = finish([[*mpirun, *watched(shared, "--on-stall", "kill"), *MPI_JOBS, "late_lock"]], shared)
+    keep("mpi-late_lock", outcome)
     assert outcome.status == 124
     assert_late_lock(outcome, "suspect")
     assert ranks_in(outcome.report) == [0, 1]
@@ -64,25 +68,27 @@ def test_a_slow_rank_is_left_alone_and_no_file_remains(mpirun, shared):
     assert not shared.exists()
 
 
-def test_one_hangdiag_around_mpirun(mpirun, tmp_path):
+def test_one_hangdiag_around_mpirun(mpirun, tmp_path, keep):
     outcome = run_under_hangdiag([*mpirun, *MPI_JOBS, "mismatch"], tmp_path, "--stall", 3, "--on-stall", "kill")
+    keep("mpi-mismatch", outcome)
     assert outcome.cause["id"] == "collective-mismatch"
     assert rank_rows(outcome.cause) == {"0": ("Barrier", False), "1": ("allreduce", True)}
 
 
-def test_a_rank_that_raised_waits_in_finalize(mpirun, shared):
+def test_a_rank_that_raised_waits_in_finalize(mpirun, shared, keep):
     outcome = finish([[*mpirun, *watched(shared, "--on-stall", "kill"), *MPI_JOBS, "crash"]], shared)
+    keep("mpi-crash", outcome)
     assert (outcome.status, outcome.cause["id"]) == (124, "rank-missing")
     assert rank_rows(outcome.cause)["1"] == ("MPI_Finalize", True)
     assert "python -m mpi4py" in outcome.cause["fix"]
 
 
-def test_a_node_that_never_answers_is_the_first_suspect(mpirun, shared, tmp_path):
+def test_a_node_that_never_answers_is_the_first_suspect(mpirun, shared, tmp_path, keep):
     log = tmp_path / "job.log"
     with logged([*mpirun, *watched(shared), *MPI_JOBS, "late_sleep"], log):
         psutil.Process(hangdiag_pids(log)[1]).suspend()
         wait_for_lines(log, "left running")
-    report = read_report(shared)
+    report = keep("mpi-silent_node", read_report(shared))
     assert (report["verdict"], report["findings"][0]["id"]) == ("suspect", "rank-missing")
     assert rank_rows(report["findings"][0])["1"] == ("did not answer", True)
     assert [(gap["source"], gap["reason"]) for gap in report["snapshot"]["gaps"]] == [("node", "timed-out")]
@@ -103,14 +109,14 @@ def test_a_signal_to_every_node_gives_one_report(mpirun, shared, tmp_path):
     assert log.read_text().count("More ") == 1
 
 
-def test_reports_of_nodes_that_shared_nothing_are_merged(mpirun, tmp_path):
+def test_reports_of_nodes_that_shared_nothing_are_merged(mpirun, tmp_path, keep):
     log, gathered = tmp_path / "job.log", tmp_path / "gathered"
     own_folder = ["sh", "-c", f'HANGDIAG_REPORT_DIR="{gathered}/$OMPI_COMM_WORLD_RANK" exec "$@"', "sh"]
     hangdiag_run = [word for word in watched("", "--on-stall", "report") if word not in ("--report-dir", "")]
     with logged([*mpirun, *own_folder, *hangdiag_run, *MPI_JOBS, "late_lock"], log):
         wait_for_lines(log, "left running", 2)
     assert [gap["reason"] for gap in read_report(gathered / "0")["snapshot"]["gaps"]] == ["missing"]
-    merged = hangdiag("analyze", gathered)
+    merged = keep("mpi-merged", hangdiag("analyze", gathered))
     assert merged.cause["id"] == "reentrant-lock"
     assert {"average", "write_shard"} <= merged.blamed
     assert "gaps" not in merged.report["snapshot"]

@@ -8,7 +8,7 @@ import pytest
 from tests.distributed.support import PROGRAMS, hangdiag, logged, need_module, private_network, wait_for_lines
 from tests.support import DEADLINE_S
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ def attach(cluster, tmp_path):
     return lambda *options: hangdiag("attach", "--ray", address, *options, inside=inside, cwd=tmp_path)
 
 
-def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach):
+def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach, keep):
     driver = job("cycle")
-    outcome = attach()
+    outcome = keep("ray-cycle", attach())
     assert (outcome.status, outcome.cause["id"], outcome.report["verdict"]) == (1, "actor-call-cycle", "suspect")
     assert {"cycle", "step", "fetch"} <= outcome.blamed
     for name in ("actor Trainer", "actor weights", "Trainer.version", "Store.fetch"):
@@ -56,31 +56,31 @@ def test_an_actor_call_cycle_across_nodes_is_found_with_no_cpu_free(job, attach)
     assert driver.poll() is None
 
 
-def test_the_own_cause_of_an_actor_on_another_node_is_named(job, attach):
+def test_the_own_cause_of_an_actor_on_another_node_is_named(job, attach, keep):
     driver = job("late_lock")
-    outcome = attach("--watch", "--stall", "1")
+    outcome = keep("ray-late_lock", attach("--watch", "--stall", "1"))
     assert (outcome.cause["id"], outcome.report["verdict"]) == ("reentrant-lock", "suspect")
     assert {"late_lock", "save_checkpoint", "write_shard"} <= outcome.blamed
     assert outcome.cause["threads"][0]["pid"] == driver.pid
 
 
-def test_a_task_that_fits_no_node(job, attach):
+def test_a_task_that_fits_no_node(job, attach, keep):
     job("too_large")
-    outcome = attach()
+    outcome = keep("ray-too_large", attach())
     assert (outcome.cause["id"], outcome.report["verdict"]) == ("unschedulable-work", "suspect")
     assert "`preprocess`, which needs 1 CPU and 1 GPU, and no node has that" in outcome.cause["summary"]
 
 
-def test_a_task_whose_cpus_belong_to_idle_actors(job, attach):
+def test_a_task_whose_cpus_belong_to_idle_actors(job, attach, keep):
     job("crowded")
-    outcome = attach()
+    outcome = keep("ray-crowded", attach())
     assert outcome.cause["id"] == "unschedulable-work"
     assert outcome.cause["summary"].count("actor Store") == 2
 
 
-def test_a_slow_actor_is_no_hang(job, attach, tmp_path):
+def test_a_slow_actor_is_no_hang(job, attach, tmp_path, keep):
     driver = job("slow", tmp_path / "stop")
-    outcome = attach()
+    outcome = keep("ray-slow", attach())
     assert (outcome.status, outcome.report["verdict"], outcome.report["findings"]) == (0, "progressing", [])
     (tmp_path / "stop").touch()
     assert driver.wait(DEADLINE_S) == 0

@@ -20,7 +20,7 @@ from tests.distributed.support import (
 )
 from tests.support import need_program, wait_until
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 _CONFIGURATION = """
 ClusterName=test

@@ -7,6 +7,8 @@ import pytest
 
 from tests.distributed.support import GLOO_JOBS, assert_late_lock, finish, need_module, private_network, watched
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def two_agents(tmp_path):
@@ -24,8 +26,8 @@ def two_agents(tmp_path):
     return run
 
 
-def test_the_culprit_is_under_the_other_agent(two_agents):
-    outcome = two_agents("late_lock")
+def test_the_culprit_is_under_the_other_agent(two_agents, keep):
+    outcome = keep("torchrun-late_lock", two_agents("late_lock"))
     assert outcome.status == 124
     assert_late_lock(outcome)
     assert "all_reduce 2" in outcome.cause["summary"]

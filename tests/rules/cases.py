@@ -1,17 +1,25 @@
-"""The labelled programs. Each is run live, and is recorded in tests/recorded by scripts/record_snapshots.py."""
+"""The model-labelled programs. Each is replayed from tests/recorded, and is run live.
+
+To add one, write it in tests/programs, give it a line in HANGS or HEALTHY, and run `make record`.
+"""
 
 import importlib.util
 import sys
 from dataclasses import KW_ONLY, dataclass
 
+import msgspec
 import pytest
 
-from tests.support import PROGRAMS, need_program, need_python
+from tests.support import PROGRAMS, ROOT, need_program, need_python
+
+
+def functions_on(finding):
+    return {frame["function"].rpartition(".")[2] for thread in finding["threads"] for frame in thread["frames"]}
 
 
 @dataclass(frozen=True)
 class Case:
-    program: str
+    program: str  # Below tests/programs, without ".py".
     verdict: str
     _: KW_ONLY
     needs: str = ""  # "gcc", a Python version or a module.
@@ -47,9 +55,13 @@ class Hang(Case):
     def stall_s(self):
         return 4 if self.needs == "torch" else 2
 
+    @property
+    def limits(self):
+        return ["--stall", self.stall_s, "--timeout", 100]
+
     def check(self, report):
         cause = report["findings"][0]
-        blamed = {frame["function"].rpartition(".")[2] for thread in cause["threads"] for frame in thread["frames"]}
+        blamed = functions_on(cause)
         matched = {id for finding in report["findings"] for id in (finding["id"], *finding["also_matches"])}
         assert (report["verdict"], cause["id"]) == (self.verdict, self.cause), report["vetoes"]
         assert blamed >= set(self.blames.split())
@@ -65,9 +77,60 @@ class Healthy(Case):
 
     veto: str = ""  # What stands between it and a proof, if its waits alone would make one.
 
+    limits = ("--stall", 2, "--timeout", 4)  # To record it while it waits.
+
     def check(self, report):
         assert report["verdict"] == self.verdict
         assert self.veto in " ".join(report["vetoes"])
+
+
+class Library(msgspec.Struct, frozen=True, rename={"words": "command"}):
+    """A scenario of tests/libraries.toml, which explains the fields."""
+
+    name: str
+    words: list[str]
+    needs: list[str]
+    accept: list[str]
+    blame: list[str]
+    innocent: list[str]
+    onset: int
+
+    @property
+    def limits(self):
+        # Some hangs look like progress, and are named only at the deadline. A healthy job is recorded halfway.
+        return ["--stall", 5, "--timeout", self.onset + 30 if self.accept else self.onset / 2]
+
+    def command(self):
+        for module in self.needs:
+            if not importlib.util.find_spec(module):
+                pytest.skip(f"needs {module}: see tests/programs/libraries/requirements.txt")
+        return [sys.executable, PROGRAMS / self.words[1]]
+
+    def check(self, report):
+        if not self.accept:
+            assert report["verdict"] != "stuck"
+            return
+        cause = report["findings"][0]
+        assert {cause["id"], cause["family"]} & set(self.accept), cause["summary"]
+        assert functions_on(cause) >= set(self.blame), cause["summary"]
+        assert functions_on(cause).isdisjoint(self.innocent)
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A job that needs a launcher or a cluster. A test in tests/distributed/test_ENGINE.py runs it and calls `keep`."""
+
+    name: str  # ENGINE-SITUATION
+    verdict: str
+    cause: str = ""
+
+    @property
+    def test_file(self):
+        return ROOT / "tests" / "distributed" / f"test_{self.name.partition('-')[0]}.py"
+
+    def check(self, report):
+        cause = report["findings"][0]["id"] if report["findings"] else ""
+        assert (report["verdict"], cause) == (self.verdict, self.cause), report["vetoes"]
 
 
 HANGS = [
@@ -426,3 +489,48 @@ HEALTHY = [
     Healthy("healthy/handoff_callback", "progressing"),
     Healthy("healthy/uvloop_app", "progressing", needs="uvloop"),
 ]
+
+STAGED = [
+    Staged("gloo-mismatch", "stuck", "collective-mismatch"),
+    Staged("gloo-short_timeout", "suspect", "collective-mismatch"),
+    Staged("gloo-wrong_root", "suspect", "collective-mismatch"),
+    Staged("gloo-uneven_backward", "stuck", "collective-mismatch"),
+    Staged("gloo-late_lock", "stuck", "reentrant-lock"),
+    Staged("gloo-subgroup", "suspect", "reentrant-lock"),
+    Staged("gloo-late_loader", "suspect", "fork-inherited-lock"),
+    Staged("gloo-late_sleep", "suspect", "collective-straggler"),
+    Staged("gloo-waits_on_handle", "suspect", "collective-straggler"),
+    Staged("gloo-dies", "suspect", "rank-missing"),
+    Staged("gloo-ring", "stuck", "send-recv-cycle"),
+    Staged("gloo-join_short", "suspect", "rendezvous-wait"),
+    Staged("gloo-join_short_file", "suspect", "rendezvous-wait"),
+    Staged("gloo-join_late", "suspect", "reentrant-lock"),
+    Staged("gloo-pending_at_destroy", "suspect", "process-group-not-destroyed"),
+    Staged("gloo-not_destroyed_fork", "suspect", "process-group-not-destroyed"),
+    Staged("gloo-busy", "progressing"),
+    Staged("gloo-slow", "progressing"),
+    Staged("gloo-late_sender", "progressing"),
+    Staged("gloo-join_slow", "progressing"),
+    Staged("gloo-slow_after_async", "progressing"),
+    Staged("flight_recorder-piped_mismatch", "suspect", "collective-mismatch"),
+    Staged("flight_recorder-dumped_mismatch", "unknown", "collective-mismatch"),
+    Staged("flight_recorder-dumped_straggler", "unknown", "collective-straggler"),
+    Staged("flight_recorder-only_victims", "unknown", "collective-timeout"),
+    Staged("flight_recorder-sizes", "stuck", "collective-mismatch"),
+    Staged("torchrun-late_lock", "stuck", "reentrant-lock"),
+    Staged("mpi-mismatch", "suspect", "collective-mismatch"),
+    Staged("mpi-ring", "suspect", "send-recv-cycle"),
+    Staged("mpi-late_lock", "suspect", "reentrant-lock"),
+    Staged("mpi-merged", "suspect", "reentrant-lock"),
+    Staged("mpi-crash", "suspect", "rank-missing"),
+    Staged("mpi-silent_node", "suspect", "rank-missing"),
+    Staged("ray-cycle", "suspect", "actor-call-cycle"),
+    Staged("ray-late_lock", "suspect", "reentrant-lock"),
+    Staged("ray-too_large", "suspect", "unschedulable-work"),
+    Staged("ray-crowded", "suspect", "unschedulable-work"),
+    Staged("ray-slow", "progressing"),
+]
+
+LIBRARIES = msgspec.toml.decode((ROOT / "tests/libraries.toml").read_bytes(), type=dict[str, list[Library]])["scenario"]
+
+CASES = [*HANGS, *HEALTHY, *LIBRARIES, *STAGED]

@@ -10,9 +10,13 @@ from tests.support import ROOT
 RECORDED = ROOT / "tests" / "recorded"
 
 
+def recording_of(name):
+    return RECORDED / f"{name}.json.gz"
+
+
 @cache
 def recorded(name):
-    return load_snapshot(gzip.decompress((RECORDED / f"{name}.json.gz").read_bytes()))
+    return load_snapshot(gzip.decompress(recording_of(name).read_bytes()))
 
 
 def pinned_text(diagnosis):

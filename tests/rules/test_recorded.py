@@ -1,40 +1,51 @@
 """Each finding id wins on a real hung process, and stays silent on one that looks like it. Replayed."""
 
+import gzip
 import json
+import re
 
 import pytest
 
 from hangdiag.diagnose import catalogue, diagnose
 from hangdiag.report.stored import encode
-from tests.rules.cases import HANGS, HEALTHY
-from tests.rules.replay import RECORDED, pinned_text, recorded
-
-# These need several ranks, a log or a deadline: see tests/distributed and test_healthy_jobs.py.
-WON_ELSEWHERE = {
-    "rank-missing",
-    "send-recv-cycle",
-    "collective-timeout",
-    "actor-call-cycle",
-    "unschedulable-work",
-    "still-computing",
-}
+from tests.rules.cases import CASES, HANGS
+from tests.rules.replay import RECORDED, pinned_text, recorded, recording_of
 
 
-@pytest.mark.parametrize("case", [*HANGS, *HEALTHY], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_the_diagnosis_is_as_labelled_and_as_pinned(case):
+    assert recording_of(case.name).exists(), "run `make record`"
     diagnosis = diagnose(recorded(case.name))
 
     case.check(json.loads(encode(diagnosis)))
-    assert pinned_text(diagnosis) == (RECORDED / f"{case.name}.txt").read_text(), "see scripts/record_snapshots.py"
+    assert pinned_text(diagnosis) == (RECORDED / f"{case.name}.txt").read_text(), "if this is meant, run `make record`"
 
 
-def test_every_id_has_a_hang_and_a_near_miss():
-    ids = {rule.id for rule in catalogue()}
+def test_every_id_is_the_cause_in_a_recording():
+    causes = {finding.id for case in CASES for finding in diagnose(recorded(case.name)).findings[:1]}
 
-    assert ids - {case.cause for case in HANGS} == WON_ELSEWHERE
-    # Everything is a near miss of the fallback. Ray's ids have theirs in tests/distributed/test_ray.py.
-    assert ids - {id for case in HANGS for id in case.near_miss_of.split()} == {
-        "blocked",
-        "actor-call-cycle",
-        "unschedulable-work",
-    }
+    assert {rule.id for rule in catalogue()} - causes == set()
+
+
+def test_every_id_has_a_near_miss():
+    near_misses = {id for case in HANGS for id in case.near_miss_of.split()}
+
+    # Everything is a near miss of the fallback. Each of Ray's ids has the other's recordings.
+    assert {rule.id for rule in catalogue()} - near_misses == {"blocked", "actor-call-cycle", "unschedulable-work"}
+
+
+def test_every_recording_belongs_to_one_case():
+    expected = [case.name + ending for case in CASES for ending in (".json.gz", ".txt")]
+
+    assert sorted(path.name for path in RECORDED.iterdir()) == sorted(expected)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_recording_is_small_and_says_nothing_of_its_machine(case):
+    data = recording_of(case.name).read_bytes()
+
+    assert len(data) < 30_000
+    assert not re.findall(
+        r"/(?:root|Users|home/(?!user\b)|tmp/(?:tmp|ray))[^\"]*|pytest-of-\w+", gzip.decompress(data).decode()
+    )
+    assert {process.host for process in recorded(case.name).processes} <= {"host", None}
