@@ -3,11 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Most tests wait for a hang, so more of them than cores can run at once.
 JOBS ?= 4
+IN_VENV := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python
+PYTEST := $(IN_VENV) -m pytest --numprocesses $(JOBS) --dist loadgroup
 
-.PHONY: help compiled demo test lint docs bench
+.PHONY: help compiled demo test test-slow record lint docs bench
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "%-6s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' Makefile
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -21,8 +23,14 @@ compiled: $(VENV)/installed
 demo: $(VENV)/installed ## Diagnose a real deadlock
 	@$(BIN)/hangdiag run --timeout 60 -- $(BIN)/python tests/programs/lock_order_globals.py; test $$? -eq 124
 
-test: compiled ## Run the tests; those that need something absent are skipped
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup $(PYTEST_OPTIONS)
+test: compiled ## Run the replayed tests and a sample of the live ones; those that need something absent are skipped
+	$(PYTEST) -m "not slow" $(PYTEST_OPTIONS)
+
+test-slow: compiled ## Run the other tests
+	$(PYTEST) -m slow $(PYTEST_OPTIONS)
+
+record: compiled ## Record new cases, and those in CASES='NAME...' again; pin every report's text
+	set -f; $(IN_VENV) scripts/record_snapshots.py $(CASES)
 
 lint: $(VENV)/installed ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ jobs:
       # The tests hang programs on purpose, so only the deadline may end this run.
       - uses: ./
         with:
-          run: make test
+          run: make test test-slow
           stall: 10m
           on-stall: report
           timeout: 50m

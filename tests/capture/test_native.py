@@ -67,6 +67,7 @@ def test_every_thread_innermost_first_with_libraries(tmp_path, collector):
     assert not collectors_running()
 
 
+@pytest.mark.slow
 def test_the_interpreter_may_be_gone(tmp_path, collector):
     c_library(tmp_path, WAITERS)
     with blocked(tmp_path, "import ctypes; ctypes.CDLL('./libsample.so').wait_at_exit()") as target:
@@ -76,6 +77,7 @@ def test_the_interpreter_may_be_gone(tmp_path, collector):
     assert "Py_BytesMain" not in names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lldb-14", "lldb-21"])
 def test_each_lldb_under_its_versioned_name(tmp_path, monkeypatch, siblings_may_trace, name):
     (tmp_path / name).symlink_to(need_program(name))
@@ -102,6 +104,7 @@ def test_a_missing_lldb_is_a_gap_and_the_stacks_come_anyway(tmp_path, monkeypatc
     assert snapshot.processes[0].threads[0].native
 
 
+@pytest.mark.slow
 def test_a_collector_that_hangs_is_ended_at_its_deadline(tmp_path, monkeypatch):
     python = tmp_path / "python"
     python.write_text(f"#!{sys.executable}\nimport time; time.sleep(1000)  # A stand-in for a wedged interpreter.")
@@ -161,6 +164,7 @@ def test_a_deleted_interpreter(tmp_path, choice):
     assert "_PyEval_EvalFrameDefault" in functions(frames)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["auto", "pystack", "lldb"])
 def test_shells_zombies_stopped_and_uninterruptible_processes(tmp_path, choice):
     source = """

@@ -285,6 +285,7 @@ def test_signals_that_arrive_during_a_pause_are_delivered(tmp_path):
         assert pauses > 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["os.fork() or os._exit(0); os.wait()", "again()", "threading.Thread().start()"])
 def test_a_process_that_forks_execs_or_starts_threads_all_the_time(tmp_path, collector, step):
     source = f"""
@@ -327,6 +328,7 @@ def test_two_captures_at_once(tmp_path, choice):
     assert all(snapshot.processes[0].threads[0].native for snapshot in snapshots)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", [slice(1, 2), slice(2, 3), slice(0, 3)], ids=["worker", "server", "guard-too"])
 def test_a_killed_lldbs_breakpoint_is_removed(tmp_path, lldb_installed, victims):
     with blocked(tmp_path, LOADS_A_LIBRARY, threads=2) as target, ThreadPoolExecutor() as pool:
@@ -349,6 +351,7 @@ def test_a_killed_lldbs_breakpoint_is_removed(tmp_path, lldb_installed, victims)
         assert target.communicate(b"\n", timeout=DEADLINE_S)[0] == b"alive\n"
 
 
+@pytest.mark.slow
 def test_killing_hangdiag_or_a_collector_harms_nothing(lldb_installed):
     sweep = subprocess.run([sys.executable, ROOT / "scripts" / "kill_sweep.py", "--kills", "12"], capture_output=True)
 

@@ -64,6 +64,7 @@ def test_another_users_process_gets_the_sudo_line(tmp_path, as_nobody):
     assert len(result.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_sudo_gives_python_and_native_stacks(tmp_path, as_nobody):
     with blocked(tmp_path, DEADLOCK, threads=2) as target:
         options = ("--sudo", "--native-all", "--json")
@@ -84,6 +85,7 @@ def test_sudo_never_asks_for_a_password(as_nobody):
     assert "sudo -v" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("native", ["auto", "pystack", "lldb"])
 def test_a_job_in_other_pid_and_mount_namespaces(tmp_path, root, native):
     c_library(tmp_path, "int pause(void); void only_inside(void) { pause(); }")

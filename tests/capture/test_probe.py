@@ -105,6 +105,7 @@ def test_a_blocked_write_is_not_cut_short(tmp_path):
     assert gap.reason == "skipped"
 
 
+@pytest.mark.slow
 def test_flight_recorder_entries_of_gloo_ranks(tmp_path):
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")

@@ -71,6 +71,7 @@ def test_run(tmp_path, request, no_procfs):
     assert_clean(tmp_path / "report", outcome.stdout, outcome.stderr, summary.read_text())
 
 
+@pytest.mark.slow
 def test_attach_to_a_program_given_on_the_command_line(tmp_path, siblings_may_trace):
     command = [sys.executable, "-c", write_program(tmp_path, PROGRAM).read_text(), *ARGUMENTS]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

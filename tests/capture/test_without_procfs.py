@@ -31,6 +31,7 @@ END
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "version", "cause"),
     [

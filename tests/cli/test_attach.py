@@ -59,6 +59,7 @@ def test_a_thread_id_stands_for_its_process(tmp_path):
     assert [process["pid"] for process in report["snapshot"]["processes"]] == [target.pid]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("then", "status", "ids"), [("deadlock()", 1, ["lock-deadlock"]), ("", 0, [])])
 def test_watch_waits_for_a_stall_or_the_exit(tmp_path, then, status, ids):
     with running(tmp_path, DEADLOCK + COUNTS + then) as target:
@@ -75,6 +76,7 @@ def test_watch_waits_for_a_stall_or_the_exit(tmp_path, then, status, ids):
         assert (target.poll() is None) == bool(ids)
 
 
+@pytest.mark.slow
 def test_two_at_once_both_answer_and_the_job_goes_on(tmp_path):
     with running(tmp_path, WAITS_FOR_RELEASE) as target:
         line = [*HANGDIAG, "attach", "--native-all", target.pid]
@@ -109,6 +111,7 @@ def test_a_process_that_is_gone_or_not_python_is_refused(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
 def test_another_users_process_gets_the_remedy(tmp_path):
     # Root without capabilities is refused as any user is, but can still read this installation.

@@ -80,6 +80,7 @@ def test_the_kernel_shows_even_the_briefest_grandchild(tmp_path):
     assert [event.get("exit_code") for event in exits.values()].count(3) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", [POLLING, SILENT_KERNEL], ids=["refused", "silent"])
 def test_polling_shows_what_lives_long_enough(tmp_path, front):
     with supervised(tmp_path, life_story(2), "--stall", 20, front=front) as job:

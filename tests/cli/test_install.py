@@ -25,6 +25,7 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_diagnoses_a_native_hang(tmp_path, source):
     tools = tmp_path / "tools"

@@ -48,6 +48,7 @@ def test_without_it_the_job_is_left_running_and_the_option_is_named(tmp_path):
         wait_until(lambda: "--kill-after DURATION" in job.stderr, "the report")
 
 
+@pytest.mark.slow
 def test_progress_cancels_the_countdown_and_a_stall_that_is_not_printed_starts_one(tmp_path):
     front = patched(BY_HAND + "from hangdiag.watch import investigation; investigation._SAME_CAUSE_REPORTS = 1")
     with supervised(tmp_path, STALLS_AT_EACH_TURN, "--stall", 1, "--kill-after", "1h", front=front) as job:
@@ -61,6 +62,7 @@ def test_progress_cancels_the_countdown_and_a_stall_that_is_not_printed_starts_o
         assert job.stderr.count("left running") == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_moved_on_since_the_last_look_is_not_ended(tmp_path):
     blind = "\nfrom hangdiag.watch.stall_detector import StallDetector\npoll = StallDetector.poll\n"
     blind += "StallDetector.poll = lambda self: not os.path.exists('hangdiag-report') and poll(self)"
@@ -86,6 +88,7 @@ def test_the_cpu_time_of_a_spinning_wait_cancels_nothing():
     assert countdown.due_in() > 0
 
 
+@pytest.mark.slow
 def test_every_node_is_ended(tmp_path):
     options = ("--stall", 1, "--kill-after", 1, "--report-dir", tmp_path / "hangdiag-report")
 
@@ -101,6 +104,7 @@ def test_every_node_is_ended(tmp_path):
     assert len(read_report(tmp_path)["snapshot"]["processes"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grace", ["0", "1h"])
 def test_grace_is_the_time_to_clean_up(tmp_path, grace):
     source = """

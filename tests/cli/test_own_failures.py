@@ -35,6 +35,7 @@ def test_a_full_disk_leaves_no_half_report(tmp_path):
     assert os.listdir(tmp_path / "hangdiag-report") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["closed", "no reader", "full"])
 def test_a_broken_stderr_loses_neither_files_nor_status(tmp_path, fault):
     def break_stderr():
@@ -49,6 +50,7 @@ def test_a_broken_stderr_loses_neither_files_nor_status(tmp_path, fault):
         assert not job.survivors
 
 
+@pytest.mark.slow
 def test_a_stderr_that_nobody_reads_does_not_hold_up_the_end(tmp_path):
     source = "import os; open('ready', 'w'); os.write(2, bytes(10**6))"
     front = patched("from hangdiag.watch import watcher; watcher.CAPTURE_PATIENCE_S = 5")
@@ -67,6 +69,7 @@ def test_an_internal_error_while_watching_never_ends_the_job(tmp_path):
         assert len(job.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["1 / 0", "time.sleep(1000)"])
 def test_the_deadline_holds_when_the_capture_fails_or_hangs(tmp_path, fault):
     impatient = "from hangdiag.watch import watcher; watcher.CAPTURE_PATIENCE_S = 2"
@@ -86,6 +89,7 @@ def test_a_collector_that_crashes_leaves_a_gap(tmp_path):
     assert "ZeroDivisionError" in str(job.report["snapshot"]["gaps"])
 
 
+@pytest.mark.slow
 def test_a_diagnosis_that_crashes_still_leaves_the_stacks(tmp_path):
     front = patched("from hangdiag.watch import investigation; investigation.diagnose = lambda *_: 1 / 0")
     with supervised(tmp_path, HUNG, "--timeout", 3, front=front) as job:

@@ -84,6 +84,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRAPPERS)
 def test_sigterm_reaches_the_job_once_and_not_its_worker(tmp_path, name):
     need_program("make" if name.startswith("make") else [*WRAPPERS[name], "sh"][0])
@@ -93,6 +94,7 @@ def test_sigterm_reaches_the_job_once_and_not_its_worker(tmp_path, name):
         assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["none", "sh", "exit-trap", "timeout"])
 def test_sigusr1_reaches_a_handler_and_ends_no_wrapper(tmp_path, name):
     with supervised(tmp_path, TRAINER, *PATIENT, wrapper=WRAPPERS[name]) as job:
@@ -102,6 +104,7 @@ def test_sigusr1_reaches_a_handler_and_ends_no_wrapper(tmp_path, name):
         assert (job.wait(), job.report["trigger"]) == (0, "signal")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapper",
     [
@@ -214,6 +217,7 @@ def test_a_signal_to_the_whole_group_leaves_the_evidence_alive(tmp_path):
         assert len(list(tmp_path.glob("hangdiag-report/*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_a_look_that_blocks_holds_no_signal_and_the_latest_look_is_reported(tmp_path):
     front = after_a_look("time.sleep(1000)", "from hangdiag.watch import supervisor; supervisor._CANCEL_PATIENCE_S = 1")
     with supervised(tmp_path, DEADLOCK + "deadlock()", *PATIENT, front=front) as job:
@@ -226,6 +230,7 @@ def test_a_look_that_blocks_holds_no_signal_and_the_latest_look_is_reported(tmp_
         assert (job.report["trigger"], job.report["findings"][0]["id"]) == ("signal", "lock-deadlock")
 
 
+@pytest.mark.slow
 def test_a_capture_under_way_holds_no_signal(tmp_path):
     front = patched("""
 import time, hangdiag.capture.native as native

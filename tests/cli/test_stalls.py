@@ -34,6 +34,7 @@ def test_on_github_the_report_is_an_annotation_and_a_summary_too(tmp_path):
     assert "lock-deadlock" in (tmp_path / "summary.md").read_text()
 
 
+@pytest.mark.slow
 def test_on_stall_report_ends_nothing_and_the_deadline_keeps_the_first_report(tmp_path):
     with supervised(tmp_path, DEADLOCK + "deadlock()", "--stall", 0.5, "--on-stall", "report", "--timeout", 8) as job:
         assert job.wait() == 124
@@ -69,12 +70,14 @@ def chatter(word):
     """
 
 
+@pytest.mark.slow
 def test_the_deadline_ends_a_job_that_is_making_progress(tmp_path):
     with supervised(tmp_path, chatter("retry"), "--timeout", 4) as job:
         assert job.wait() == 124
         assert (job.report["trigger"], job.report["verdict"]) == ("timeout", "progressing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("word", "status"), [("epoch", 0), ("retry", 124)])
 def test_only_matching_output_is_progress(tmp_path, word, status):
     with supervised(tmp_path, chatter(word), "--progress", r"^epoch \d+$", "--stall", 3, "--on-stall", "kill") as job:
@@ -82,6 +85,7 @@ def test_only_matching_output_is_progress(tmp_path, word, status):
         assert job.stdout.startswith(f"{word} 0\n{word} 1\n")
 
 
+@pytest.mark.slow
 def test_the_whole_tree_is_ended_and_nothing_else(tmp_path):
     source = (
         DEADLOCK
@@ -102,6 +106,7 @@ deadlock()
         assert neighbour.poll() is None
 
 
+@pytest.mark.slow
 def test_processes_that_keep_forking_away_are_ended(tmp_path):
     source = """
         import os, signal, time
@@ -130,6 +135,7 @@ def test_processes_that_keep_forking_away_are_ended(tmp_path):
         os.close(lifeline)
 
 
+@pytest.mark.slow
 def test_a_process_in_uninterruptible_sleep_is_ended(tmp_path):
     # The parent of a vfork is in state D until the child has opened the FIFO, which it never can.
     source = """
@@ -195,6 +201,7 @@ def test_without_adoption_the_group_and_remembered_orphans_are_ended():
         assert not any(map(is_alive, orphans))
 
 
+@pytest.mark.slow
 def test_a_job_that_the_last_source_clears_is_not_ended(tmp_path):
     front = patched("""
 import msgspec
@@ -213,6 +220,7 @@ investigation.diagnose = lambda seen, *rest: msgspec.structs.replace(
         assert job.wait() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
 def test_a_process_that_cannot_be_ended_is_named(tmp_path):
     front = [need_program("setpriv"), "--bounding-set=-kill", *HANGDIAG]

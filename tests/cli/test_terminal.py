@@ -82,6 +82,7 @@ def test_input_works_and_output_is_not_held_back(tmp_path, options):
         assert terminal.screen == "first line True 123\r\nname? Ada\r\nhello Ada True\r\n"
 
 
+@pytest.mark.slow
 def test_a_prompt_is_not_ended_for_waiting(tmp_path):
     with on_terminal(run_line(tmp_path, "print('got', input('name? '))", "--stall", "0.5"), tmp_path) as terminal:
         terminal.expect("name? ")
@@ -147,6 +148,7 @@ def test_a_signal_to_the_group_arrives_once(tmp_path):
         assert terminal.screen.count("interrupted\r") == 1
 
 
+@pytest.mark.slow
 def test_ctrl_z_suspends_the_job_and_the_pause_is_no_stall(tmp_path):
     source = """
         import itertools, os, time

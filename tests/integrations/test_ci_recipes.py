@@ -77,6 +77,7 @@ def installed(tmp_path_factory):
     return f"{runner.values['steps.install.outputs.home']}/venv"
 
 
+@pytest.mark.slow
 def test_a_healthy_command_keeps_its_status_and_uploads_nothing(tmp_path, installed):
     (tmp_path / "sub dir").mkdir()
     (tmp_path / "sub dir" / "click.py").write_text("raise SystemExit('the job shadowed a module of hangdiag')")
@@ -92,6 +93,7 @@ def test_a_healthy_command_keeps_its_status_and_uploads_nothing(tmp_path, instal
     assert (outputs["hung"], outputs["finding"], upload["name"]) == ("false", "", "")
 
 
+@pytest.mark.slow
 def test_a_hang_fails_the_step_with_an_annotation_outputs_and_an_artifact(tmp_path, installed):
     write_program(tmp_path, DEADLOCK + "deadlock()")
     runner = Runner(tmp_path, installed, run=f"{sys.executable} program.py", stall="2s", timeout="2m", on_stall="auto")
@@ -107,6 +109,7 @@ def test_a_hang_fails_the_step_with_an_annotation_outputs_and_an_artifact(tmp_pa
     assert upload["name"] != runner.finish()[1]["name"]
 
 
+@pytest.mark.slow
 def test_kill_after_ends_a_hang_that_is_not_proved(tmp_path, installed):
     runner = Runner(tmp_path, installed, run="trap '' TERM; sleep 1000", stall="1", kill_after="0", grace="0")
 
@@ -114,6 +117,7 @@ def test_kill_after_ends_a_hang_that_is_not_proved(tmp_path, installed):
     assert "--kill-after 0 s" in runner.log
 
 
+@pytest.mark.slow
 def test_githubs_cancel_sequence_leaves_a_report_and_no_process(tmp_path, installed):
     write_program(tmp_path, f"import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n{DEADLOCK}deadlock()")
     runner = Runner(tmp_path, installed, run=f"{sys.executable} program.py | cat", stall="1h", on_stall="report")
@@ -148,6 +152,7 @@ def test_actionlint_accepts_the_workflow_and_the_action_that_it_uses():
     assert (result.returncode, result.stdout) == (0, "")
 
 
+@pytest.mark.slow
 def test_the_gitlab_template_leaves_the_files_that_it_uploads(tmp_path):
     job = yaml.safe_load((ROOT / "templates" / "hangdiag.gitlab-ci.yml").read_text())[".hangdiag"]
     (tmp_path / "sub").mkdir()

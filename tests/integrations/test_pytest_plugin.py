@@ -86,6 +86,7 @@ def test_without_the_flag_nothing_is_loaded_or_started(run_pytest):
     assert session.status == 0, session.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["-n", "2"]], ids=["alone", "xdist"])
 def test_a_healthy_suite_is_unchanged(run_pytest, options):
     source = """
@@ -122,6 +123,7 @@ def test_a_test_that_holds_the_gil_is_named_and_earlier_results_are_kept(run_pyt
     assert "pthread_mutex_lock" in session.output
 
 
+@pytest.mark.slow
 def test_kill_after_ends_a_test_that_stays_stalled(run_pytest):
     source = "import socket\ndef test_waits(): socket.create_server(('127.0.0.1', 0)).accept()"
 
@@ -132,6 +134,7 @@ def test_kill_after_ends_a_test_that_stays_stalled(run_pytest):
     assert "stayed stalled for --hangdiag-kill-after 1 s" in session.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["load", "loadfile", "worksteal"])
 def test_under_xdist_only_that_test_fails_and_the_rest_run(run_pytest, schedule):
     session = run_pytest(HOLDS_THE_GIL, "--hangdiag-stall=2", "-n", "2", "--dist", schedule, "--max-worker-restart=0")
@@ -145,6 +148,7 @@ def test_under_xdist_only_that_test_fails_and_the_rest_run(run_pytest, schedule)
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "name", "phase"),
     [
@@ -164,6 +168,7 @@ def test_each_phase_is_watched(run_pytest, source, name, phase):
     assert list(session.results.values()) == ["passed" if phase == "exit" else "failure"]
 
 
+@pytest.mark.slow
 def test_a_conftest_that_hangs_is_watched(run_pytest, tmp_path):
     write_program(tmp_path, DEADLOCK + "deadlock()", "conftest.py")
 
@@ -173,6 +178,7 @@ def test_a_conftest_that_hangs_is_watched(run_pytest, tmp_path):
     assert "lock-deadlock" in session.output
 
 
+@pytest.mark.slow
 def test_workers_that_hang_in_collection_are_not_replaced(run_pytest):
     session = run_pytest(DEADLOCK + "deadlock()", *KILL_AT_STALL, "-n", "1")
 
@@ -196,6 +202,7 @@ def test_child():
     assert session.report["findings"][0]["id"] == "lock-deadlock"
 
 
+@pytest.mark.slow
 def test_the_timeout_is_for_each_test_and_a_marker_overrides_it(run_pytest, tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.hangdiag]\ntimeout = '2s'\nstall = 1\non-stall = 'kill'\n")
     source = """
@@ -217,6 +224,7 @@ def test_the_timeout_is_for_each_test_and_a_marker_overrides_it(run_pytest, tmp_
     assert session.report["trigger"] == "timeout"
 
 
+@pytest.mark.slow
 def test_bad_settings_are_refused(run_pytest):
     refused = run_pytest("def test_a(): pass", "--hangdiag-stall=soon")
     marked = run_pytest(
@@ -230,6 +238,7 @@ def test_bad_settings_are_refused(run_pytest):
     assert "'soon' is not a duration" in marked.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "options"),
     [("breakpoint()", []), ("assert False", ["--pdb"]), ("import pdb; pdb.Pdb().set_trace(); pass", ["-s"])],
@@ -249,6 +258,7 @@ def test_it_is_quiet_at_a_debugger_prompt(tmp_path, body, options):
     assert read_report(tmp_path) is None
 
 
+@pytest.mark.slow
 def test_a_program_that_called_pytest_main_may_go_on_waiting(run_pytest):
     host = f"""
         import pytest, time

@@ -52,6 +52,7 @@ def texts(page, selector):
     return [" ".join(text.split()) for text in page.locator(selector).all_text_contents()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_answer_is_on_the_first_screen(show, width):
     page = show(samples.lock_cycle(), width)
@@ -61,6 +62,7 @@ def test_the_answer_is_on_the_first_screen(show, width):
     assert fix["y"] + fix["height"] < 640
 
 
+@pytest.mark.slow
 def test_the_graph_marks_the_cycle_the_cause_and_each_links_basis(show):
     page = show(samples.lock_cycle())
 
@@ -73,6 +75,7 @@ def test_the_graph_marks_the_cycle_the_cause_and_each_links_basis(show):
     assert top < tip < top + height
 
 
+@pytest.mark.slow
 def test_many_ranks_are_a_short_table_and_a_short_tree(show):
     page = show(samples.straggler(4096, places=40))
 
@@ -82,6 +85,7 @@ def test_many_ranks_are_a_short_table_and_a_short_tree(show):
     assert "nobody is left" in texts(page, ".box.note")[0]
 
 
+@pytest.mark.slow
 def test_stacks_tree_timeline_and_gaps(show):
     page = show(samples.with_everything())
     mixed = page.locator(".stack", has_text="mixed")
@@ -100,6 +104,7 @@ def test_stacks_tree_timeline_and_gaps(show):
     assert "Remedy: Pass --sudo." in texts(page, "#gaps li")[0]
 
 
+@pytest.mark.slow
 def test_the_chart_of_a_long_watch_covers_only_the_points_that_were_kept(show):
     diagnosis = samples.lock_cycle()
     latest = tuple(replace(moment, at_s=moment.at_s + 59) for moment in diagnosis.snapshot.timeline)
@@ -110,6 +115,7 @@ def test_the_chart_of_a_long_watch_covers_only_the_points_that_were_kept(show):
     assert page.locator(".chart rect").first.get_attribute("x") == "500.0"
 
 
+@pytest.mark.slow
 def test_clean_exits_do_not_bury_a_crash(show):
     diagnosis = samples.with_everything()
     clean = tuple(Event(kind="process-exited", at_s=5.0, process=f"box/{n}", exit_code=0) for n in range(500))
@@ -123,6 +129,7 @@ def test_clean_exits_do_not_bury_a_crash(show):
     ]
 
 
+@pytest.mark.slow
 def test_equal_threads_and_repeated_frames_are_folded(show):
     recursion = [samples.frame("walk", 3, "walk(child)")] * 900
     page = show(samples.lock_cycle(idle=[samples.thread(f"w{n}", *recursion) for n in range(50)]))
@@ -132,6 +139,7 @@ def test_equal_threads_and_repeated_frames_are_folded(show):
     assert "w49" in texts(folded, ".names")[0]
 
 
+@pytest.mark.slow
 def test_a_thousand_threads_can_be_searched_by_keyboard(show):
     page = show(samples.many_threads(1000))
 
@@ -150,6 +158,7 @@ def test_a_thousand_threads_can_be_searched_by_keyboard(show):
     assert page.locator(".stack:not([hidden])").count() == 1006
 
 
+@pytest.mark.slow
 def test_it_reads_without_scripts(show):
     page = show(samples.lock_cycle(), java_script_enabled=False)
 
@@ -157,6 +166,7 @@ def test_it_reads_without_scripts(show):
     assert not page.locator("#search").is_visible()
 
 
+@pytest.mark.slow
 def test_light_and_dark(show):
     def brightness(scheme, colour):
         page = show(samples.lock_cycle(), color_scheme=scheme)
@@ -166,6 +176,7 @@ def test_light_and_dark(show):
     assert brightness("dark", "color") > 200 > 60 > brightness("dark", "backgroundColor")
 
 
+@pytest.mark.slow
 def test_long_names_fit_a_phone(show):
     page = show(samples.poisoned(samples.with_everything(), "W" * 300), width=360)
     page.click("#expand")
@@ -174,6 +185,7 @@ def test_long_names_fit_a_phone(show):
     assert page.locator(".graph").evaluate_all("all => all.every(svg => svg.getBBox().x + svg.getBBox().width <= 400)")
 
 
+@pytest.mark.slow
 def test_markup_in_the_programs_text_is_shown_and_not_run(show):
     page = show(samples.poisoned(samples.with_everything(), samples.HOSTILE[0]))
 
@@ -181,6 +193,7 @@ def test_markup_in_the_programs_text_is_shown_and_not_run(show):
     assert texts(page, ".at pre")[0] == samples.HOSTILE[0] + "with locks[0]:"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [*samples.HOSTILE, "javascript:"])
 def test_the_programs_text_adds_no_markup(text):
     page = html.render(samples.poisoned(samples.with_everything(), text))
@@ -189,6 +202,7 @@ def test_the_programs_text_adds_no_markup(text):
     assert "href=" not in page
 
 
+@pytest.mark.slow
 def test_without_a_finding_or_anything_else(show):
     assert texts(show(samples.no_finding()), "main .groups li") == ["MainThread computes app.py:8"]
 

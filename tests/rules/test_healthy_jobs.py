@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.rules.cases import HEALTHY, Healthy
+from tests.rules.sample import slow_except
 from tests.support import DEADLINE_S, HANGDIAG, PROGRAMS, run_under_hangdiag, started, wait_until, write_program
 
 PRELUDE = "import asyncio, os, queue, signal, socket, subprocess, sys, threading, time\n"
@@ -105,14 +106,16 @@ def run(tmp_path, source, *options):
     return run_under_hangdiag([sys.executable, program], tmp_path, *options)
 
 
-@pytest.mark.parametrize("name", PROGRESSING)
+@pytest.mark.parametrize("name", slow_except(PROGRESSING, "a counter in an attribute"))
 def test_progress_is_no_stall(tmp_path, name):
     outcome = run(tmp_path, PROGRESSING[name], "--stall", 2.5, "--on-stall", "kill")
 
     assert (outcome.status, outcome.report, outcome.stderr) == (0, None, "")
 
 
-@pytest.mark.parametrize("case", [case for case in HEALTHY if case.verdict == "suspect"], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", slow_except([case for case in HEALTHY if case.verdict == "suspect"], "handler_releases_lock")
+)
 def test_a_job_that_can_go_on_is_not_ended(tmp_path, case):
     log, wanted = tmp_path / "log.txt", tmp_path / "signals_wanted"
     line = [*HANGDIAG, "run", "--stall", 2, "--", *case.command()]
@@ -125,6 +128,7 @@ def test_a_job_that_can_go_on_is_not_ended(tmp_path, case):
     assert "finished" in log.read_text().splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [*(case for case in HEALTHY if case.verdict == "progressing"), Healthy("healthy/chat_hub", "progressing")],
@@ -136,6 +140,7 @@ def test_work_behind_a_wait_is_no_stall(tmp_path, case):
     assert (outcome.status, outcome.report, outcome.stderr) == (0, None, "")
 
 
+@pytest.mark.slow
 def test_a_child_is_asked_for_its_alarm_before_a_proof_ends_the_job(tmp_path):
     outcome = run_under_hangdiag([sys.executable, PROGRAMS / "healthy/alarm_unnamed.py"], tmp_path)
 
@@ -143,12 +148,14 @@ def test_a_child_is_asked_for_its_alarm_before_a_proof_ends_the_job(tmp_path):
     assert outcome.report is None or "may have set an alarm" in outcome.report["vetoes"][0]
 
 
+@pytest.mark.slow
 def test_a_full_pipe_is_ended_although_a_pause_cuts_its_write_short(tmp_path):
     source = "_, pipe = os.pipe()\nif os.fork() == 0:\n    os.write(pipe, bytes(1 << 20))\nelse:\n    os.wait()"
 
     assert run(tmp_path, source).status == 124
 
 
+@pytest.mark.slow
 def test_a_socket_whose_timeout_may_not_be_read_proves_nothing(tmp_path):
     command = [sys.executable, PROGRAMS / "healthy/send_deadline.py"]
     refusing = [sys.executable, PROGRAMS / "healthy/without_getfd.py", *HANGDIAG, "run", "--stall", 1, "--", *command]
@@ -158,12 +165,14 @@ def test_a_socket_whose_timeout_may_not_be_read_proves_nothing(tmp_path):
     assert (job.returncode, output) == (0, "finished\n"), report
 
 
+@pytest.mark.slow
 def test_a_deadline_on_a_working_job_names_no_cause(tmp_path):
     outcome = run(tmp_path, "for step in range(10_000):\n    time.sleep(0.1)", "--timeout", 4)
 
     assert (outcome.status, outcome.report["verdict"], outcome.report["findings"]) == (124, "progressing", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "cause"), [("time.sleep(0.1)", "poll-loop"), ("pass", "still-computing")])
 def test_a_deadline_on_a_loop_that_counts_points_at_it_without_calling_it_stuck(tmp_path, step, cause):
     outcome = run(tmp_path, f"tries = 0\nwhile tries >= 0:\n    tries += 1\n    {step}", "--timeout", 5)

@@ -8,6 +8,7 @@ import pytest
 
 from hangdiag.capture.observer import Observer
 from hangdiag.capture.python.cpython import runtime
+from tests.rules.sample import slow_except
 from tests.support import PROGRAMS, need_python, started, wait_until
 
 VERSIONS = ["3.8", "3.9", "3.10", "3.12", "3.13", "3.14", "3.14t", "3.15"]
@@ -24,8 +25,8 @@ HANGS = {
 }
 
 
-@pytest.mark.parametrize("program", HANGS)
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("program", slow_except(HANGS, "lock_order_attributes", "asyncio_lock_cycle"))
+@pytest.mark.parametrize("version", slow_except(VERSIONS, "3.8", "3.14"))
 def test_cause_on_each_version(diagnose_live, version, program):
     cause, functions = HANGS[program]
 

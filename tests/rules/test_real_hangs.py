@@ -3,10 +3,13 @@
 import pytest
 
 from tests.rules.cases import HANGS
+from tests.rules.sample import slow_except
 from tests.support import PROGRAMS, need_program, run_under_hangdiag
 
 
-@pytest.mark.parametrize("case", HANGS, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", slow_except(HANGS, "lock_cycle_three", "pipe_full_wait", "fork_held_lock", "asyncio_event_never_set")
+)
 def test_names_the_cause(tmp_path, case):
     """A proved deadlock is ended by default, long before --stall."""
     is_early = case.verdict == "stuck" and case.needs != "torch"
@@ -18,6 +21,7 @@ def test_names_the_cause(tmp_path, case):
     case.check(outcome.report)
 
 
+@pytest.mark.slow
 def test_threads_that_want_the_gil_behind_a_metal_wait_are_victims(diagnose_live):
     need_program("gcc")
     program = f"""
@@ -40,6 +44,7 @@ def test_threads_that_want_the_gil_behind_a_metal_wait_are_victims(diagnose_live
     ]
 
 
+@pytest.mark.slow
 def test_a_wait_that_only_looked_like_a_certain_deadlock_is_still_reported_at_the_stall(diagnose_live):
     need_program("gcc")
     program = f"""

@@ -133,6 +133,7 @@ def test_bad_input_gets_one_line(analyze, data, words):
     assert words in refusal(analyze("-", stdin=data))
 
 
+@pytest.mark.slow
 def test_an_archive_past_the_size_limit_is_refused(analyze, tmp_path):
     (tmp_path / "huge.gz").write_bytes(gzip.compress(b"\n" * (16 << 20)) * 65)
 

@@ -61,6 +61,7 @@ def test_no_stack_of_prefixes_changes_the_cause(name):
         assert cause(read(prefixed(recorded(name), *stack))) == expected(name), stack
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED)
 def test_no_truncation_crashes_or_proves_more(name):
     text, chance = recorded(name), random.Random(name)

@@ -81,6 +81,7 @@ def test_a_copy_reads_as_the_original(copy):
     assert [name for name in sampled if not reads_alike(COPIES[copy](recorded(name)), name)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PREFIXES)
 def test_a_prefix_changes_no_stack(kind):
     # A torchrun log has ranks of its own.
@@ -162,6 +163,7 @@ def test_a_dump_without_its_first_lines():
     assert [names(thread.python)[-1] for thread in threads(read(text))] == ["<module>", *["Thread._bootstrap"] * 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 150, 1000])
 def test_every_dump_is_found_in_a_large_log(offset):
     chatter = "2026-03-14 09:26:53 INFO step done\n"
