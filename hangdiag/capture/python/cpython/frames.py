@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from hangdiag.capture.python.cpython.code import Code, read_code
 from hangdiag.capture.python.cpython.heap import Heap
-from hangdiag.capture.system.memory import ReadError
 
 MAX_FRAMES = 2000
 _FIRST_SHIM_OWNER = 3  # Frames owned by the C stack or the interpreter only mark where C called Python.
@@ -134,10 +133,8 @@ class Frames:
         found = {}
         for name, value in zip(frame.code.variables, frame.slots, strict=False):
             if value and (only is None or name in only):
-                try:
+                with self.heap.reading("a frame's variables"):
                     found[name] = self.heap.field(value, 0) if self.heap.type_of(value).name == "cell" else value
-                except ReadError:
-                    continue
         return {name: value for name, value in found.items() if value}
 
     def managers(self, frame: RawFrame) -> list[int]:

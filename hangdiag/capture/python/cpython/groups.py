@@ -25,7 +25,7 @@ def with_groups(process: Process, interpreter: Interpreter, stacks: Mapping[Thre
     # Both libraries start threads, so the table of modules need not be read for a plain process.
     if len(process.threads) == 1 and "PMI_RANK" not in process.environment and not any("torch" in top for top in tops):
         return process
-    with suppress(ReadError):
+    with interpreter.heap.reading("the state of torch.distributed or mpi4py"):
         if c10d := interpreter.module(_C10D):
             process = _with_torch_groups(process, interpreter, c10d, stacks)
         if mpi := interpreter.module("mpi4py.MPI"):

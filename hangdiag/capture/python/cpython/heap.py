@@ -35,6 +35,26 @@ class Type:
         return bool(self.flags & _HEAP_TYPE)
 
 
+class Reading:
+    """Ends its `with` block at a ReadError, and records that. Only a guess may use `suppress(ReadError)` instead."""
+
+    def __init__(self, what: str, failures: list[tuple[str, str]], is_changing: bool) -> None:
+        self._what, self._failures, self._is_changing = what, failures, is_changing
+        self.is_whole = False  # Nothing failed, in this block or in those inside it.
+
+    def __enter__(self) -> "Reading":
+        self._start = len(self._failures)
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, ReadError):
+            self._failures.append((self._what, str(error)))
+        self.is_whole = len(self._failures) == self._start
+        if self._is_changing:
+            del self._failures[self._start :]
+        return isinstance(error, ReadError)
+
+
 class Heap:
     """Valid for one look at one process. Every method may raise ReadError."""
 
@@ -47,6 +67,11 @@ class Heap:
         self._attributes: dict[int, dict[str, int]] = {0: {}}
         self._names: dict[int, str] = {}
         self._namespaces: dict[int, dict[str, int]] = {}
+        self.failures: list[tuple[str, str]] = []  # What was being read, and the error.
+
+    def reading(self, what: str, *, is_changing: bool = False) -> Reading:
+        """`what` completes "could not read". Failures are expected, and forgotten, in what is changing as we read."""
+        return Reading(what, self.failures, is_changing)
 
     def field(self, address: int, index: int) -> int:
         """The word at this index after the object's header."""
@@ -204,7 +229,7 @@ class Heap:
             try:
                 named[self.name(key)] = value
             except ReadError:
-                continue  # Not a string.
+                self.type_of(key)  # A key need not be a string, but it must be an object.
         return named
 
     def attributes(self, address: int) -> dict[str, int]:

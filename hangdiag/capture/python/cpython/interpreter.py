@@ -100,7 +100,8 @@ class Interpreter:
 
     def module(self, name: str) -> int:
         modules = self.sys.get("modules", 0)
-        return self.heap.namespace(modules).get(name, 0) if self.heap.is_a(modules, "dict") else 0
+        is_dict = modules and self.heap.type_of(modules).builtin == "dict"
+        return self.heap.namespace(modules).get(name, 0) if is_dict else 0
 
     @property
     def version(self) -> str:
@@ -111,6 +112,6 @@ class Interpreter:
     def thread_objects(self) -> dict[int, int]:
         """threading.Thread objects by ident."""
         active = self.heap.get(self.module("threading"), "_active")
-        if not self.heap.is_a(active, "dict"):
+        if not active or self.heap.type_of(active).builtin != "dict":
             return {}
         return {self.heap.integer(ident): thread for ident, thread in self.heap.entries(active, MAX_THREADS)}

@@ -98,7 +98,7 @@ class LockReader:
 
     def _locks_among(self, addresses: Sequence[int]) -> Iterator[Lock]:
         for address in addresses:
-            with suppress(ReadError):
+            with self._heap.reading("a thread's locks"):
                 if lock := self._as_lock(address):
                     yield lock
 
@@ -120,19 +120,23 @@ class LockReader:
             return []
         return [self._frames.evaluate(use.expression, frame) for use in self._scope_of(frame).acquired]
 
-    def held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
+    def uses(self, stack: Sequence[RawFrame], ident: int | None, syscall: Syscall | None) -> tuple[LockUse, ...] | None:
+        """`syscall` is None for a task, and where it could not be read. A part must not pass for all: that is None."""
+        with self._heap.reading("a thread's locks") as reading:
+            wanted = self._wanted(stack, syscall) if stack else None
+            uses = (*self._held(stack, ident), *([wanted] if wanted else []))
+        return uses if reading.is_whole else None
+
+    def _held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
         uses: list[LockUse] = []
         for index, frame in enumerate(stack):
-            if not (frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file):
-                continue
-            with suppress(ReadError):
+            if frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file:
                 uses += self._held_in(frame, index, ident)
-        with suppress(ReadError):
+        for frame in stack[:3] if uses else ():
             # Condition.wait() lets go of the lock that its callers took.
-            for frame in stack[:3] if uses else ():
-                if frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES):
-                    for lock in self._locks_among([self._self(frame)]):
-                        uses = [use for use in uses if use.key != self._key(lock)]
+            is_waiting = frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES)
+            if is_waiting and (lock := self._as_lock(self._self(frame))):
+                uses = [use for use in uses if use.key != self._key(lock)]
         return list({use.key: use for use in uses}.values())
 
     def _self(self, frame: RawFrame) -> int:
@@ -179,24 +183,20 @@ class LockReader:
             return bool(self._heap.memory.read(lock.word, 1)[0] & 1)
         return bool(self._heap.memory.read(lock.address + self._heap.head + 16, 1)[0])
 
-    def wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
-        """`syscall` is None for a task, and for a thread whose system call could not be read."""
-        if not stack:
+    def _wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
+        lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
+        if not lock:
             return None
-        with suppress(ReadError):
-            lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
-            if lock:
-                index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(_LOCK_FILES)), 0)
-                return LockUse(
-                    key=self._key(lock),
-                    label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
-                    role="wants",
-                    kind=lock.kind,
-                    frame=index,
-                    owner_ident=None if lock.kind.startswith("process-") else lock.owner,
-                    address=lock.address,
-                )
-        return None
+        index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(_LOCK_FILES)), 0)
+        return LockUse(
+            key=self._key(lock),
+            label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
+            role="wants",
+            kind=lock.kind,
+            frame=index,
+            owner_ident=None if lock.kind.startswith("process-") else lock.owner,
+            address=lock.address,
+        )
 
     def _wanted_in_python(self, stack: Sequence[RawFrame]) -> Lock | None:
         for frame in stack[:2]:
@@ -213,22 +213,28 @@ class LockReader:
         words = {syscall.address}
         if heap.minor >= 13 and not syscall.shared:
             # A PyMutex's waiter sleeps on a semaphore of its own, which follows the mutex's address in a wait_entry.
-            words.add(heap.memory.word(syscall.address - 8))
+            with suppress(ReadError):
+                words.add(heap.memory.word(syscall.address - 8))
         if frame.code.name.endswith("wait") and frame.code.file.endswith("/threading.py"):
             # Condition.wait() sleeps on a private lock, unless it has been notified and is taking its RLock back.
             own = self._as_lock(self._self(frame))
             return own if own and own.word in words else None
-        for lock in self._locks_among((*frame.operands, *frame.live)):
-            if found := self._match(lock, words):
-                return found
-        variables = list(self._frames.variables(frame).values())
-        names = heap.namespace(frame.globals)
-        nearby = variables + [names[name] for name in frame.code.names if name in names]
+        for address in (*frame.operands, *frame.live):
+            with suppress(ReadError):
+                if (lock := self._as_lock(address)) and (found := self._match(lock, words)):
+                    return found
+        return next(filter(None, (self._match(lock, words) for lock in self._locks_among(self._near(frame)))), None)
+
+    def _near(self, frame: RawFrame) -> list[int]:
+        """The frame's variables, the globals and attributes that its code names, and the standard streams."""
+        heap, names = self._heap, frame.code.names
+        variables, module = list(self._frames.variables(frame).values()), heap.namespace(frame.globals)
+        nearby = variables + [module[name] for name in names if name in module]
         nearby += [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr", "stdin")]
         for address in variables:
-            with suppress(ReadError):
-                nearby += [value for name, value in heap.attributes(address).items() if name in frame.code.names]
-        return next(filter(None, (self._match(lock, words) for lock in self._locks_among(nearby))), None)
+            with heap.reading("a thread's locks"):
+                nearby += [value for name, value in heap.attributes(address).items() if name in names]
+        return nearby
 
     def _match(self, lock: Lock, words: set[int]) -> Lock | None:
         if lock.kind != "buffer":

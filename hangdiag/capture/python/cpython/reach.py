@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 from hangdiag.capture.python.cpython.code import Code
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
-from hangdiag.capture.system.memory import ReadError
 
 MAX_OBJECTS = 1500
 MAX_ITEMS = 200
@@ -35,10 +33,11 @@ class Reach:
         self.code: set[Code] = set()
 
     def explore(self, stack: Sequence[RawFrame], objects: Iterable[int] = ()) -> bool:
-        """False when there was too much to follow, so that the thread may reach anything."""
+        """False when there was too much to follow, or some was unreadable, so that the thread may reach anything."""
         self._pending += objects
+        failed_before = len(self._heap.failures)
         for frame in stack:
-            with suppress(ReadError):
+            with self._heap.reading("the objects that a thread can reach"):
                 variables = self._frames.variables(frame)
                 if not self._is_stdlib(frame.code):
                     self._add_code(frame.code, frame.globals)
@@ -49,9 +48,9 @@ class Reach:
         while self._pending and len(self.objects) < MAX_OBJECTS:
             address = self._pending.pop()
             if address and address not in self.objects:
-                with suppress(ReadError):
+                with self._heap.reading("the objects that a thread can reach"):
                     self._visit(address)
-        return not self._pending
+        return not self._pending and len(self._heap.failures) == failed_before
 
     def _add_name(self, name: str) -> None:
         self.names.add(name)
@@ -67,7 +66,7 @@ class Reach:
             self._pending.append(names.get(name, 0))
         if code.name != "<module>":  # Every function of the module is among its constants.
             for constant in self._heap.items(code.constants, MAX_ITEMS):
-                if self._heap.is_a(constant, "code"):
+                if self._heap.type_of(constant).builtin == "code":
                     self._add_code(self._frames.code(constant), module_globals)
 
     def _add_attributes(self, attributes: dict[str, int]) -> None:

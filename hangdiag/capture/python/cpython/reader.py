@@ -23,7 +23,7 @@ from hangdiag.capture.python.cpython.runtime import Runtime
 from hangdiag.capture.python.cpython.state import StateReader
 from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
 from hangdiag.capture.system.memory import Memory, ReadError
-from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
+from hangdiag.model import Audit, Frame, Gap, Origin, Process, Task, Thread, ThreadId
 from hangdiag.normalise.frames import python_frame
 from hangdiag.normalise.redact import mask_text
 
@@ -81,32 +81,41 @@ class Reader:
 
     def read(self, process: Process, moving: Collection[int]) -> tuple[Process, dict[ThreadId, Digest]]:
         """`moving` has the threads that may have run since the last look; only they get a digest."""
+        found = self._read_once(process, moving)
+        if self._heap.failures:
+            # The target may have changed under us. Only what fails in the same way from a fresh start is a gap.
+            again = Reader(self._heap.memory, self._target)
+            found, self.gaps = again._read_once(process, moving), again.gaps
+            for what in sorted({what for what, _ in set(self._heap.failures) & set(again._heap.failures)}):
+                detail = f"could not read {what}"
+                self.gaps.append(Gap(source="memory", reason="failed", detail=detail, process=process.id))
+        return found
+
+    def _read_once(self, process: Process, moving: Collection[int]) -> tuple[Process, dict[ThreadId, Digest]]:
         interpreter = self._interpreter
         states = interpreter.thread_states(self._target.tids)
         # A thread has a state in each subinterpreter that it has entered; the one with frames is in use.
         by_tid = {state.tid: state for state in sorted(states, key=lambda state: bool(state.frames))}
         locks = LockReader(interpreter, process.id, self._heap.memory.file_mappings, self._scope)
         objects: dict[int, int] = {}
-        tasks: list[RawTask] = []
-        with suppress(ReadError):
+        with self._heap.reading("a thread's name"):
             if len(process.threads) > 1 and not interpreter.finalizing:
                 objects = interpreter.thread_objects()
-            if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
-                tasks = self._tasks(process, states)
-        holder = interpreter.gil_holder()
+        tasks, holder = self._tasks(process, states), interpreter.gil_holder()
         threads, stacks, digests = [], {}, {}
         for thread in process.threads:
-            state = by_tid.get(thread.tid)
-            if state:
-                thread = self._python_thread(thread, state, objects.get(state.ident, 0), locks)
-                thread = replace(thread, holds_gil=state.address == holder)
-                stacks[thread.id] = state.frames or []
+            if thread.syscall and thread.syscall.address and thread.syscall.address in interpreter.gil:
+                thread = replace(thread, wants_gil=True)
+            if not (state := by_tid.get(thread.tid)):
+                threads.append(replace(thread, python=()))
+                continue
+            stacks[thread.id] = state.frames or []
+            thread = replace(self._named(thread, state, objects), holds_gil=state.address == holder)
+            with self._heap.reading("a thread's stack", is_changing=_is_running(thread)):
+                thread = self._with_stack(thread, state, locks)
                 if state.frames and thread.tid in moving and not _is_parked(thread):
                     digests[thread.id] = self._digester.digest(state.frames)
-            else:
-                thread = replace(thread, python=())
-            address = thread.syscall and thread.syscall.address
-            threads.append(replace(thread, wants_gil=True) if address and address in interpreter.gil else thread)
+            threads.append(thread)
         for task in tasks:
             threads.append(self._task(process, task, locks))
             stacks[threads[-1].id] = task.frames
@@ -123,46 +132,47 @@ class Reader:
     def audit(self, process: Process, audit: Audit) -> Audit:
         states = self._interpreter.thread_states(self._target.tids)
         stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
-        tasks = self._tasks(process, states) if any(thread.task for thread in process.threads) else []
-        auditor = Auditor(self._interpreter, self._origin, self._scope)
-        return auditor.check(audit, process, stacks, [frame for task in tasks for frame in task.frames])
+        in_tasks = [frame for task in self._tasks(process, states) for frame in task.frames]
+        checked = Auditor(self._interpreter, self._origin, self._scope).check(audit, process, stacks, in_tasks)
+        # What could not be read may be what ends the deadlock.
+        return audit if self._heap.failures or any(state.frames is None for state in states) else checked
 
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
 
     def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[RawTask]:
         reader = TaskReader(self._interpreter)
-        tasks = reader.tasks(states)
+        tasks: list[RawTask] = []
+        with self._heap.reading("asyncio's tasks"):
+            if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
+                tasks = reader.tasks(states)
         if reader.left_out:
             detail = f"{reader.left_out:,} asyncio tasks beyond the first {MAX_TASKS:,} were not read"
             self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
         return tasks
 
-    def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
+    def _named(self, thread: Thread, state: ThreadState, objects: Mapping[int, int]) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None
-        with suppress(ReadError):
-            if attributes := self._heap.attributes(thread_object):
+        with self._heap.reading("a thread's name"):
+            if attributes := self._heap.attributes(objects.get(state.ident, 0)):
                 name = mask_text(str(self._heap.scalar(attributes.get("_name", 0))))
                 is_daemon = bool(self._heap.scalar(attributes.get("_daemonic", 0)))
-        thread = replace(thread, ident=state.ident, name=name, is_daemon=is_daemon)
+        return replace(thread, ident=state.ident, name=name, is_daemon=is_daemon)
+
+    def _with_stack(self, thread: Thread, state: ThreadState, locks: LockReader) -> Thread:
         if state.frames is None:
-            return thread
+            raise ReadError(f"no stack at {state.address:#x}")
         looping = not _is_parked(thread)
-        uses = self._lock_uses(state.frames, state.ident, thread.syscall, locks)
+        uses = locks.uses(state.frames, state.ident, thread.syscall)
         operands: tuple[str, ...] = ()
-        unexplained = (
-            not looping
-            and all(use.role == "holds" for use in uses)
-            and bool(state.frames)
-            and not _is_stdlib(state.frames[0].code)
-        )
-        if state.frames and (thread.state == "running" or unexplained):
+        unexplained = not looping and all(use.role == "holds" for use in uses or ())
+        if state.frames and (thread.state == "running" or (unexplained and not _is_stdlib(state.frames[0].code))):
             operands = self._operands(state.frames[0])
         stack = self._stack(state.frames, loops=looping, handlers=bool(thread.is_main and uses))
         return replace(thread, python=stack, locks=uses, operands=operands)
 
     def _task(self, process: Process, task: RawTask, locks: LockReader) -> Thread:
-        with suppress(ReadError):
+        with self._heap.reading("what a task awaits"):
             self._state.add(task.loop)
             if task.awaits:
                 self._state.add(task.awaits)
@@ -170,19 +180,12 @@ class Reader:
             id=f"{process.id}/task-{task.address:x}-{mask_text(task.name)}",
             name=mask_text(task.name),
             python=self._stack(task.frames, loops=True),
-            locks=self._lock_uses(task.frames, None, None, locks),
+            locks=locks.uses(task.frames, None, None),
             task=Task(address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure),
         )
 
-    @staticmethod
-    def _lock_uses(
-        stack: Sequence[RawFrame], ident: int | None, syscall: Syscall | None, locks: LockReader
-    ) -> tuple[LockUse, ...]:
-        wanted = locks.wanted(stack, syscall)
-        return (*locks.held(stack, ident), *([wanted] if wanted else []))
-
     def _operands(self, frame: RawFrame) -> tuple[str, ...]:
-        """Type names only, never values."""
+        """Type names only, never values. A stale slot may hold no object."""
         names = []
         for address in frame.operands[:8]:
             with suppress(ReadError):
@@ -240,16 +243,20 @@ class Reader:
         for thread in sorted(threads, key=lambda thread: bool(thread.syscall and not thread.syscall.timed)):
             stack = stacks.get(thread.id, [])
             key = (thread.id, hash(awaited), hash(tuple((frame.code, frame.slots[:8]) for frame in stack)))
+            touches, verbs = known.get(key, (None, ()))
             if key not in known and stack and time.process_time() < deadline:
                 reach = Reach(self._frames, _is_stdlib)
-                complete = reach.explore(stack)
-                known[key] = (
-                    tuple(sorted(reach.objects & awaited)) if complete else None,
-                    tuple(sorted(reach.names & VERBS)),
-                )
-            touches, verbs = known.get(key, (None, ()))
+                with self._heap.reading("a thread's stack", is_changing=_is_running(thread)) as reading:
+                    touches = tuple(sorted(reach.objects & awaited)) if reach.explore(stack) else None
+                verbs = tuple(sorted(reach.names & VERBS))
+                if reading.is_whole:
+                    known[key] = touches, verbs
             found[thread.id] = replace(thread, touches=touches, verbs=verbs)
         return [found[thread.id] for thread in threads]
+
+
+def _is_running(thread: Thread) -> bool:
+    return thread.state == "running" or bool(thread.wants_gil)
 
 
 def _is_parked(thread: Thread) -> bool:

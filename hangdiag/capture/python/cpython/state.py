@@ -4,12 +4,10 @@ import math
 import re
 import signal
 import time
-from contextlib import suppress
 from itertools import pairwise
 
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
-from hangdiag.capture.system.memory import ReadError
 from hangdiag.model import HeapObject, Scalar
 from hangdiag.normalise.redact import mask_text
 
@@ -124,7 +122,7 @@ class StateReader:
     def signal_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """The signal, if this is a handler: one is called with the signal's number and the interrupted frame."""
         heap = self._heap
-        with suppress(ReadError):
+        with heap.reading("a frame's variables"):
             arguments = list(self._frames.variables(frame).values())[:4]
             arguments += [item for each in arguments if heap.is_a(each, "tuple") for item in heap.items(each, 3)]
             for number, interrupted in pairwise(arguments):
@@ -138,7 +136,7 @@ class StateReader:
         tries = bool(_LOCKING_NAMES.intersection(names)) or bool(_LOCK_LIBRARY.search(frame.code.file))
         if not tries and not _EXISTENCE_NAMES.intersection(names):
             return {}
-        with suppress(ReadError):
+        with heap.reading("a lock file's path"):
             nearby = list(self._frames.variables(frame).values())
             nearby += [
                 value
@@ -158,7 +156,7 @@ class StateReader:
         refs: dict[str, tuple[int, ...]] = {}
         for marked, address in named.items():
             name = marked.lstrip("#")
-            with suppress(ReadError):
+            with heap.reading("the state of a queue, pool or future"):
                 builtin = heap.type_of(address).builtin
                 if builtin in SCALARS:
                     values[name] = _storable(heap.scalar(address))

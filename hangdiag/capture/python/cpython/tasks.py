@@ -52,7 +52,7 @@ class TaskReader:
     def _read_all(self, addresses: Iterable[int]) -> list[RawTask]:
         found: list[RawTask] = []
         for address in addresses:
-            with suppress(ReadError):
+            with self._heap.reading("asyncio's tasks"):
                 if task := self._read(address):
                     found.append(task)
         return found
@@ -82,22 +82,23 @@ class TaskReader:
         """From 3.14 a thread's tasks are in a circular list, whose place in both structures moves between releases."""
         memory, heap = self._heap.memory, self._heap
         for index, node in enumerate(memory.words(state, _THREAD_STATE_WORDS)):
-            head = state + 8 * index
+            head, back = state + 8 * index, 0
             with suppress(ReadError):
                 if node != head and node > 0xFFFF and memory.word(node + 8) == head:
                     back = next((at for at in range(96, 256, 8) if heap.is_a(node - at, "_asyncio.Task")), 0)
-                    tasks: list[int] = []
-                    while back and node != head and len(tasks) < _MAX_LISTED:
-                        tasks.append(node - back)
-                        node = memory.word(node)
-                    if tasks:
-                        return tasks
+            tasks: list[int] = []
+            with heap.reading("asyncio's tasks"):
+                while back and node != head and len(tasks) < _MAX_LISTED:
+                    tasks.append(node - back)
+                    node = memory.word(node)
+            if tasks:
+                return tasks
         return []
 
     def _kept_in(self, frame: RawFrame) -> list[int]:
         heap = self._heap
         found: list[int] = []
-        with suppress(ReadError):
+        with heap.reading("asyncio's tasks"):
             values = list(self._frames.variables(frame).values())
             values += [value for name, value in heap.namespace(frame.globals).items() if name in frame.code.names]
             for value in values[:]:
@@ -108,8 +109,8 @@ class TaskReader:
         return [each for each in found if heap.is_a(each, "_asyncio.Task")]
 
     def _read(self, address: int) -> RawTask | None:
-        heap = self._heap
-        if heap.is_a(address, "_asyncio.Task"):
+        heap, types = self._heap, self._heap.type_of(address).names
+        if "_asyncio.Task" in types:
             fields, at = self._coroutine_field(address)
             if at is None:
                 return None
@@ -119,7 +120,7 @@ class TaskReader:
                 fields[at - 1 : at + 2],
             )
             unretrieved = heap.memory.read(address + heap.head + _UNRETRIEVED_BYTE[heap.minor], 1)[0] & 1
-        elif heap.is_a(address, "asyncio.tasks.Task"):
+        elif "asyncio.tasks.Task" in types:
             loop, exception, awaits, coroutine, name, flag = (
                 heap.get(address, attribute)
                 for attribute in ("_loop", "_exception", "_fut_waiter", "_coro", "_name", "_Future__log_traceback")
