@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.system.memory import ReadError
@@ -56,9 +57,9 @@ def _with_torch_groups(
 
 
 def _own_rank(interpreter: Interpreter, group: int, size: int) -> int | None:
-    """Only the C++ object has it. It stands just before the size, after pointers whose number varies by release."""
-    heap = interpreter.heap
-    pairs = struct.iter_unpack("<ii", heap.memory.read(heap.field(group, 0) + 24, 32))
+    """Only the C++ object has it. It stands just before the size."""
+    heap, place = interpreter.heap, offsets.GROUP_RANK_BYTES
+    pairs = struct.iter_unpack("<ii", heap.memory.read(heap.field(group, 0) + place.start, len(place)))
     return next((int(rank) for rank, count in pairs if count == size and 0 <= rank < size), None)
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.source import Scope
@@ -72,29 +73,31 @@ class LockReader:
         if not address or not unwraps_left:
             return None
         address = heap.bound_to(address) or address
-        kind = heap.type_of(address)
-        for name in kind.names:
+        for name in heap.type_of(address).names:
             if name in _WRAPPERS:
                 return self._read_lock(heap.get(address, _WRAPPERS[name]), unwraps_left - 1)
             if name in _PURE_PYTHON:
                 return Lock(address, _PURE_PYTHON[name], address)
-            if name in ("_thread.lock", "_thread.RLock"):
-                # Older releases point to a sem_t here; newer ones hold a one-byte PyMutex.
-                word = pointer if (pointer := heap.field(address, 0)) > 0xFF else address + heap.head
-                if name == "_thread.lock":
-                    return Lock(address, "lock", word)
-                return Lock(address, "rlock", word, heap.field(address, 1) or None)
-            if name == "_multiprocessing.SemLock":
-                handle, last_ident, counts = heap.memory.words(address + heap.head, 3)
-                owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
-                return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
             if name == "callable_iterator":  # iter(queue.get, None)
                 return self._read_lock(heap.field(address, 0), unwraps_left - 1)
-            if name == "_queue.SimpleQueue":
-                return Lock(address, "queue", heap.field(address, 0) if heap.minor < 13 else address + heap.head)
-            if name in _BUFFERS:
-                return Lock(address, "buffer", 0)
+            if lock := self._native_lock(address, name):
+                return lock
         return None
+
+    def _native_lock(self, address: int, type_name: str) -> Lock | None:
+        heap, start = self._heap, address + self._heap.head
+        if type_name in ("_thread.lock", "_thread.RLock"):
+            word = pointer if (pointer := heap.field(address, offsets.LOCK)) > 0xFF else start  # A PyMutex is a byte.
+            if type_name == "_thread.lock":
+                return Lock(address, "lock", word)
+            return Lock(address, "rlock", word, heap.field(address, offsets.RLOCK_OWNER) or None)
+        if type_name == "_multiprocessing.SemLock":
+            handle, last_ident, counts = heap.memory.words(start + 8 * offsets.SEMLOCK_HANDLE, 3)
+            owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
+            return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
+        if type_name == "_queue.SimpleQueue":
+            return Lock(address, "queue", heap.field(address, offsets.QUEUE_LOCK) if heap.minor < 13 else start)
+        return Lock(address, "buffer", 0) if type_name in _BUFFERS else None
 
     def _locks_among(self, addresses: Sequence[int]) -> Iterator[Lock]:
         for address in addresses:
@@ -181,7 +184,7 @@ class LockReader:
     def _is_locked(self, lock: Lock) -> bool:
         if lock.word == lock.address + self._heap.head:
             return bool(self._heap.memory.read(lock.word, 1)[0] & 1)
-        return bool(self._heap.memory.read(lock.address + self._heap.head + 16, 1)[0])
+        return bool(self._heap.memory.read(lock.address + self._heap.head + 8 * offsets.LOCK_LOCKED, 1)[0])
 
     def _wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
         lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))

@@ -6,6 +6,7 @@ import signal
 import time
 from itertools import pairwise
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
 from hangdiag.model import HeapObject, Scalar
@@ -209,9 +210,9 @@ class StateReader:
         """The futures of the work items in a thread pool's queue."""
         heap = self._heap
         if heap.minor < 13:
-            items = heap.items(heap.field(queue, 2), 4 * MAX_REFS)
+            items = heap.items(heap.field(queue, offsets.QUEUE_LIST), 4 * MAX_REFS)
         else:  # A ring buffer.
-            _, _, first, table, capacity, count = heap.memory.words(queue + heap.head, 6)
+            first, table, capacity, count = heap.memory.words(queue + heap.head + 8 * offsets.QUEUE_RING, 4)
             places = (table + 8 * ((first + index) % capacity) for index in range(min(count, 4 * MAX_REFS)))
             items = tuple(map(heap.memory.word, places))
         return tuple(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS
 from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
@@ -13,10 +14,6 @@ from hangdiag.capture.system.memory import ReadError
 
 MAX_TASKS = 5000
 _MAX_LISTED = 250_000
-_LOOP_FIELD, _EXCEPTION_FIELD = 0, 4
-# Future's fields are in no header. This is where its "exception was never retrieved" bit is, after the object's head.
-_UNRETRIEVED_BYTE = {8: 60, 9: 68, 10: 76, 11: 76, 12: 76, 13: 84, 14: 94, 15: 94}
-_THREAD_STATE_WORDS = 160  # Enough to take in the head of the thread's list of tasks.
 
 
 @dataclass(slots=True)
@@ -81,11 +78,11 @@ class TaskReader:
     def _listed(self, state: int) -> list[int]:
         """From 3.14 a thread's tasks are in a circular list, whose place in both structures moves between releases."""
         memory, heap = self._heap.memory, self._heap
-        for index, node in enumerate(memory.words(state, _THREAD_STATE_WORDS)):
+        for index, node in enumerate(memory.words(state, offsets.THREAD_TASKS_WITHIN)):
             head, back = state + 8 * index, 0
             with suppress(ReadError):
                 if node != head and node > 0xFFFF and memory.word(node + 8) == head:
-                    back = next((at for at in range(96, 256, 8) if heap.is_a(node - at, "_asyncio.Task")), 0)
+                    back = next((at for at in offsets.TASK_NODE_BYTES if heap.is_a(node - at, "_asyncio.Task")), 0)
             tasks: list[int] = []
             with heap.reading("asyncio's tasks"):
                 while back and node != head and len(tasks) < _MAX_LISTED:
@@ -114,12 +111,9 @@ class TaskReader:
             fields, at = self._coroutine_field(address)
             if at is None:
                 return None
-            loop, exception, (awaits, coroutine, name) = (
-                fields[_LOOP_FIELD],
-                fields[_EXCEPTION_FIELD],
-                fields[at - 1 : at + 2],
-            )
-            unretrieved = heap.memory.read(address + heap.head + _UNRETRIEVED_BYTE[heap.minor], 1)[0] & 1
+            loop, exception = fields[offsets.FUTURE_LOOP], fields[offsets.FUTURE_EXCEPTION]
+            awaits, coroutine, name = fields[at - 1 : at + 2]
+            unretrieved = heap.memory.read(address + heap.head + offsets.FUTURE_UNRETRIEVED_BYTE[heap.minor], 1)[0] & 1
         elif "asyncio.tasks.Task" in types:
             loop, exception, awaits, coroutine, name, flag = (
                 heap.get(address, attribute)
@@ -143,7 +137,8 @@ class TaskReader:
         heap = self._heap
         size = next((base.size for base in heap.type_of(task).mro if base.name == "_asyncio.Task"), heap.head)
         fields = heap.memory.words(task + heap.head, (size - heap.head) // 8)
-        return fields, next((at for at in range(10, len(fields) - 1) if self._frames.is_generator(fields[at])), None)
+        places = range(offsets.TASK_COROUTINE_FROM, len(fields) - 1)
+        return fields, next((at for at in places if self._frames.is_generator(fields[at])), None)
 
     def _name_field(self, coroutine: int) -> int | None:
         return next((at for at in range(6) if self._heap.is_a(self._heap.field(coroutine, at), "str")), None)
