@@ -112,6 +112,7 @@ class Task(Seen, frozen=True, kw_only=True):
     awaits: int | None = None  # The future or task that it is suspended on.
     awaited_by: tuple[ThreadId, ...] = ()  # From sources that give no addresses.
     failure: str | None = None  # The type of the unretrieved exception that ended it.
+    runtime: str = "asyncio"  # The library that runs it.
 
 
 class RemoteCall(Seen, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from hangdiag.capture.python.cpython.locks import LockReader
 from hangdiag.capture.python.cpython.reach import VERBS, Reach
 from hangdiag.capture.python.cpython.runtime import Runtime
 from hangdiag.capture.python.cpython.state import StateReader
-from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
+from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, task_readers
 from hangdiag.capture.system.memory import Memory, ReadError
 from hangdiag.model import Audit, Frame, Gap, Origin, Process, Task, Thread, ThreadId
 from hangdiag.normalise.frames import python_frame
@@ -116,8 +116,8 @@ class Reader:
                 if state.frames and thread.tid in moving and not _is_parked(thread):
                     digests[thread.id] = self._digester.digest(state.frames)
             threads.append(thread)
-        for task in tasks:
-            threads.append(self._task(process, task, locks))
+        for runtime, task in tasks:
+            threads.append(self._task(process, runtime, task, locks))
             stacks[threads[-1].id] = task.frames
             digests[threads[-1].id] = self._digester.digest_task(task.frames, task.awaits)
         process = replace(
@@ -132,7 +132,7 @@ class Reader:
     def audit(self, process: Process, audit: Audit) -> Audit:
         states = self._interpreter.thread_states(self._target.tids)
         stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
-        in_tasks = [frame for task in self._tasks(process, states) for frame in task.frames]
+        in_tasks = [frame for _, task in self._tasks(process, states) for frame in task.frames]
         checked = Auditor(self._interpreter, self._origin, self._scope).check(audit, process, stacks, in_tasks)
         # What could not be read may be what ends the deadlock.
         return audit if self._heap.failures or any(state.frames is None for state in states) else checked
@@ -140,15 +140,17 @@ class Reader:
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
 
-    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[RawTask]:
-        reader = TaskReader(self._interpreter)
-        tasks: list[RawTask] = []
-        with self._heap.reading("asyncio's tasks"):
-            if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
-                tasks = reader.tasks(states)
-        if reader.left_out:
-            detail = f"{reader.left_out:,} asyncio tasks beyond the first {MAX_TASKS:,} were not read"
-            self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
+    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[tuple[str, RawTask]]:
+        """Each with the name of its runtime."""
+        tasks = []
+        for runtime, make_reader in task_readers().items():
+            reader = make_reader(self._interpreter)
+            with self._heap.reading(f"{runtime}'s tasks"):
+                if reader.is_in_use(frame for state in states for frame in state.frames or ()):
+                    tasks += [(runtime, task) for task in reader.tasks(states)]
+            if reader.left_out:
+                detail = f"{reader.left_out:,} {runtime} tasks beyond the first {MAX_TASKS:,} were not read"
+                self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
         return tasks
 
     def _named(self, thread: Thread, state: ThreadState, objects: Mapping[int, int]) -> Thread:
@@ -171,7 +173,7 @@ class Reader:
         stack = self._stack(state.frames, loops=looping, handlers=bool(thread.is_main and uses))
         return replace(thread, python=stack, locks=uses, operands=operands)
 
-    def _task(self, process: Process, task: RawTask, locks: LockReader) -> Thread:
+    def _task(self, process: Process, runtime: str, task: RawTask, locks: LockReader) -> Thread:
         with self._heap.reading("what a task awaits"):
             self._state.add(task.loop)
             if task.awaits:
@@ -181,7 +183,9 @@ class Reader:
             name=mask_text(task.name),
             python=self._stack(task.frames, loops=True),
             locks=locks.uses(task.frames, None, None),
-            task=Task(address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure),
+            task=Task(
+                address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure, runtime=runtime
+            ),
         )
 
     def _operands(self, frame: RawFrame) -> tuple[str, ...]:

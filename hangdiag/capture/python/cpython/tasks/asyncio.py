@@ -3,36 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
 from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS
 from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
+from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
 from hangdiag.capture.system.memory import ReadError
 
-MAX_TASKS = 5000
 _MAX_LISTED = 250_000
 
 
-@dataclass(slots=True)
-class RawTask:
-    address: int
-    name: str
-    loop: int
-    awaits: int
-    frames: list[RawFrame]
-    failure: str | None = None
-
-
-class TaskReader:
+class Reader(TaskReader):
     def __init__(self, interpreter: Interpreter) -> None:
         self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
-        self.left_out = 0  # How many there were beyond MAX_TASKS.
+        self.left_out = 0
+
+    def is_in_use(self, frames: Iterable[RawFrame]) -> bool:
+        return any("/asyncio/" in frame.code.file for frame in frames)
 
     def tasks(self, threads: Sequence[ThreadState]) -> list[RawTask]:
-        """Pending tasks, and those that died of an exception that nobody retrieved."""
         module = self._interpreter.module("asyncio.tasks")
         if not module:
             return []
