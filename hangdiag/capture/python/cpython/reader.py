@@ -130,12 +130,15 @@ class Reader:
         return with_groups(process, interpreter, stacks), digests
 
     def audit(self, process: Process, audit: Audit) -> Audit:
-        states = self._interpreter.thread_states(self._target.tids)
-        stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
-        in_tasks = [frame for _, task in self._tasks(process, states) for frame in task.frames]
-        checked = Auditor(self._interpreter, self._origin, self._scope).check(audit, process, stacks, in_tasks)
-        # What could not be read may be what ends the deadlock.
-        return audit if self._heap.failures or any(state.frames is None for state in states) else checked
+        with self._heap.reading("the program's code") as reading:
+            states = self._interpreter.thread_states(self._target.tids)
+            stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
+            in_tasks = [frame for _, task in self._tasks(process, states) for frame in task.frames]
+            checked = Auditor(self._interpreter, self._origin, self._scope).check(audit, process, stacks, in_tasks)
+        if reading.is_whole and all(state.frames is not None for state in states):
+            return checked
+        # What could not be read may do any of these.
+        return replace(audit, may_have_timer=True, catches_interrupt=True, handler_reaches_lock=True)
 
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin

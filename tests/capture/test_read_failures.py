@@ -1,0 +1,143 @@
+"""Memory that cannot be read gives a gap, and never a fact. The processes are real; only the refusals are made up."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from hangdiag.capture.observer import Observer
+from hangdiag.capture.python import interpreters
+from hangdiag.capture.system.memory import ReadError
+from hangdiag.capture.system.procfs.memory import LiveMemory
+from tests.support import need_python, started, wait_until, write_program
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+PROGRAM = """
+    import asyncio, json, sys, threading
+
+    first, second, both_started = threading.Lock(), threading.Lock(), threading.Barrier(2)
+    settings = {}
+
+    def take(outer, inner):
+        with outer:
+            both_started.wait()
+            with inner:
+                pass
+
+    def idle():
+        threading.Event().wait()
+        print(settings)
+
+    async def main():
+        child = asyncio.ensure_future(asyncio.Event().wait())
+        threading.Thread(target=take, args=(first, second), name="forward").start()
+        threading.Thread(target=take, args=(second, first), name="backward").start()
+        threading.Thread(target=idle, name="idle").start()
+        objects = {"lock": first, "settings": settings, "task": child, "module": asyncio.tasks, "code": idle.__code__}
+        print(json.dumps({name: id(each) for name, each in objects.items()}), flush=True)
+        await child
+
+    asyncio.run(main())
+"""
+
+
+class Hung:
+    """A deadlocked process, in which chosen objects cannot be read."""
+
+    def __init__(self, pid, addresses):
+        self.pid, self.addresses = pid, addresses
+        self.refusals = Counter()  # How many more reads of each object fail.
+
+    def memory(self, pid):
+        hung = self
+
+        class RefusingMemory(LiveMemory):
+            def read(self, address, size):
+                for name in +hung.refusals:
+                    if address < hung.addresses[name] + 32 and hung.addresses[name] < address + size:
+                        hung.refusals[name] -= 1
+                        raise ReadError(f"cannot read {address:#x}")
+                return super().read(address, size)
+
+        return RefusingMemory(pid)
+
+    def look(self, refusing=None, times=1_000_000):
+        """The threads and tasks by name, and what the gaps say."""
+        self.refusals = Counter({refusing: times} if refusing else {})
+        look = Observer(self.pid).look()
+        assert all((gap.source, gap.reason) == ("memory", "failed") for gap in look.gaps)
+        return {thread.name: thread for thread in look.processes[0].threads}, [gap.detail for gap in look.gaps]
+
+    def is_deadlocked(self):
+        threads = self.look()[0]
+        is_asleep = all(each.task or (each.syscall and not each.wants_gil) for each in threads.values())
+        return is_asleep and all(len(threads[name].locks or ()) == 2 for name in ("forward", "backward"))
+
+
+@pytest.fixture(scope="module", params=["3.8", "3.12", "3.14", "3.14t"])
+def hung(request, tmp_path_factory):
+    command = [need_python(request.param), write_program(tmp_path_factory.mktemp("hung"), PROGRAM)]
+    with started(command, stdout=subprocess.PIPE) as target, pytest.MonkeyPatch.context() as patch:
+        process = Hung(target.pid, json.loads(target.stdout.readline()))
+        patch.setattr(interpreters, "LiveMemory", process.memory)
+        wait_until(process.is_deadlocked, "the deadlock")
+        yield process
+
+
+def tasks_among(threads):
+    return [thread for thread in threads.values() if thread.task]
+
+
+def test_a_readable_process_has_no_gap(hung):
+    threads, gaps = hung.look()
+
+    assert gaps == []
+    assert [each.task.runtime for each in tasks_among(threads)] == ["asyncio", "asyncio"]
+    assert threads["idle"].locks == ()
+    assert threads["idle"].touches is not None
+
+
+@pytest.mark.parametrize("name", ["lock", "settings", "module"])
+def test_a_read_that_fails_once_is_made_again_and_leaves_no_gap(hung, name):
+    assert hung.look(refusing=name, times=1) == hung.look()
+
+
+@pytest.mark.parametrize(("name", "tasks_left"), [("module", 0), ("task", 1)])
+def test_lost_tasks_are_one_gap(hung, name, tasks_left):
+    threads, gaps = hung.look(refusing=name)
+
+    assert len(tasks_among(threads)) == tasks_left
+    assert gaps.count("could not read asyncio's tasks") == 1
+
+
+def test_an_unreadable_lock_leaves_the_locks_of_its_users_unknown(hung):
+    threads, gaps = hung.look(refusing="lock")
+
+    assert (threads["forward"].locks, threads["backward"].locks, threads["idle"].locks) == (None, None, ())
+    assert gaps.count("could not read a thread's locks") == 1
+
+
+def test_a_thread_that_reaches_an_unreadable_object_may_reach_anything(hung):
+    threads, gaps = hung.look(refusing="settings")
+
+    assert threads["idle"].touches is None
+    assert threads["forward"].touches is not None
+    assert "could not read the objects that a thread can reach" in gaps
+
+
+def test_the_unreadable_stack_of_a_sleeping_thread_is_a_gap(hung):
+    threads, gaps = hung.look(refusing="code")
+
+    assert (threads["idle"].python, threads["idle"].locks) == (None, None)
+    assert "could not read a thread's stack" in gaps
+
+
+@pytest.mark.parametrize(("name", "may_have_timer"), [(None, False), ("settings", True), ("code", True)])
+def test_an_audit_that_cannot_read_everything_rules_nothing_out(hung, name, may_have_timer):
+    hung.look(refusing=name)
+    observer = Observer(hung.pid)
+
+    assert observer.audited(observer.look(thorough=True).processes)[0].audit.may_have_timer == may_have_timer
