@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from hangdiag.capture.python.source import Use, scope_at
+from hangdiag.capture.python.source import Scope, Use, scope_at
 from hangdiag.model import Basis, Frame, LockUse, Process, Thread
 
 Addresses = Mapping[str, int]  # One frame's locals, by name.
@@ -71,10 +71,7 @@ def _uses(
     for index, (frame, variables) in enumerate(zip(frames, addresses, strict=False)):
         if not frame.file or not frame.line:
             continue
-        scope = scope_at(root + frame.file, frame.line)
-        pending = [use for use in (*scope.entered, scope.acquiring) if use and use.line >= frame.line]
-        taken = [use for use in (*scope.acquired, *scope.entered) if use.line < frame.line]
-        taken = [use for use in reversed(taken) if use.label not in scope.released]
+        taken, pending = _taken_and_pending(scope_at(root + frame.file, frame.line), frame.line)
         holds += _described(taken, "holds", process_id, index, frame, variables)
         if index == asker and is_blocked and not thread.wants_gil and frame.module != "threading":
             entering = _described(pending, "wants", process_id, index, frame, variables)
@@ -82,6 +79,11 @@ def _uses(
         # Condition.wait() has let go of the lock that its nearest caller took.
         holds = [use for use in holds if use.frame][1:]
     return holds, entering
+
+
+def _taken_and_pending(scope: Scope, line: int) -> tuple[list[Use], list[Use]]:
+    taken = [use for use in (*scope.acquired, *scope.entered) if use.line < line and use.label not in scope.released]
+    return taken[::-1], [use for use in (*scope.entered, scope.acquiring) if use and use.line >= line]
 
 
 def _is_threading(frame: Frame, name: str) -> bool:

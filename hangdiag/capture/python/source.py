@@ -81,6 +81,11 @@ def scope_at(path: str, line: int) -> Scope:
         if isinstance(node, ast.With | ast.AsyncWith)
         for item in node.items
     ]
+    return Scope(tuple(entered), *_lock_calls(nodes, line), _loop_of(around), _caught_by(around))
+
+
+def _lock_calls(nodes: list[ast.AST], line: int) -> tuple[tuple[Use, ...], frozenset[str], Use | None]:
+    """A Scope's `acquired`, `released` and `acquiring`."""
     latest: dict[str, Use | None] = {}
     acquiring = None
     for node in nodes:
@@ -92,9 +97,8 @@ def scope_at(path: str, line: int) -> Scope:
                 acquiring = use
             elif node.lineno < line:
                 latest[use.label] = use if node.func.attr == "acquire" else None
-    acquired = tuple(use for use in latest.values() if use)
     released = frozenset(label for label, use in latest.items() if not use)
-    return Scope(tuple(entered), acquired, released, acquiring, _loop_of(around), _caught_by(around))
+    return tuple(filter(None, latest.values())), released, acquiring
 
 
 def _lines(path: str) -> list[str]:

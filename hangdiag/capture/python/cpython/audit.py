@@ -4,7 +4,7 @@ import ast
 import re
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -55,8 +55,6 @@ class Auditor:
         interrupted = (*stacks.get(process.pid or 0, ()), *tasks)
         if self._only_interrupts(handlers.get(signal.SIGINT, 0)):
             names.discard("SIGINT")
-        handler_code = Reach(self._frames, self._is_stdlib)
-        is_whole = handler_code.explore((), handlers.values())
         locks = {use.address for each in process.threads for use in each.locks or () if use.role == "wants"}
         deadline, awake = time.process_time() + _BUDGET_S, sorted(stacks.keys() - set(audit.endless))
         in_time = (tid for tid in awake if time.process_time() < deadline)
@@ -68,15 +66,15 @@ class Auditor:
             endless=tuple(tid for tid in audit.endless if tid not in doubted),
             inert=tuple(tid for tid in in_time if is_inert(self._interpreter, stacks[tid], self._is_stdlib, locks)),
             handlers=tuple(sorted(names)),
-            catches_interrupt=audit.catches_interrupt
-            or (
-                signal.SIGINT in handlers
-                and (self._has_own_excepthook() or any(map(self._may_catch_interrupt, interrupted)))
-            ),
-            handler_reaches_lock="release" in handler_code.names
-            and not (is_whole and handler_code.objects.isdisjoint(locks)),
+            catches_interrupt=audit.catches_interrupt or (signal.SIGINT in handlers and self._may_go_on(interrupted)),
+            handler_reaches_lock=self._may_release(handlers.values(), locks),
             may_have_timer=audit.may_have_timer or any(map(NAMES_ALARM.search, words)),
         )
+
+    def _may_release(self, handlers: Iterable[int], locks: Iterable[int | None]) -> bool:
+        reach = Reach(self._frames, self._is_stdlib)
+        is_whole = reach.explore((), handlers)
+        return "release" in reach.names and not (is_whole and reach.objects.isdisjoint(locks))
 
     def _is_stdlib(self, code: Code) -> bool:
         return self._origin_of(code) == "stdlib"
@@ -104,8 +102,9 @@ class Auditor:
         found = self._frames.evaluate(name, frame) or heap.get(builtins, ast.unparse(name))
         return heap.is_a(found, "type") and "Exception" in heap.type_at(found).names
 
-    def _has_own_excepthook(self) -> bool:
-        return self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
+    def _may_go_on(self, frames: Sequence[RawFrame]) -> bool:
+        has_own_hook = self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
+        return has_own_hook or any(map(self._may_catch_interrupt, frames))
 
     def _words_in_code(self, frames: Sequence[RawFrame]) -> list[str]:
         """The names in code that is running or that the user's code can call, and the texts that the user wrote."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hangdiag.capture.python.cpython.code import Code
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
-from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
+from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS, Type
 from hangdiag.capture.system.memory import ReadError
 from hangdiag.model import Frame
 
@@ -111,15 +111,18 @@ class Digester:
                 return heap.length(address), *(self._value(item, names, 0) for item in items)
             if kind.builtin == "bytearray":
                 return heap.length(address)
-            if kind.builtin is None and (kind.name.startswith(("numpy.", "pandas.")) or _is_buffer(kind.names)):
-                self._opaque = True
-            elif kind.builtin is None and (position := self._position(address, kind.names)) is not None:
-                return position
-            elif kind.builtin is None and kind.is_class and depth and names:
-                attributes = heap.attributes(address)
-                return tuple(self._value(attributes[name], names, depth - 1) for name in names if name in attributes)
+            return self._instance(address, kind, names, depth) if kind.builtin is None else kind.address
         except ReadError:
             return 0
+
+    def _instance(self, address: int, kind: Type, names: Sequence[str], depth: int) -> object:
+        if kind.name.startswith(("numpy.", "pandas.")) or _is_buffer(kind.names):
+            self._opaque = True
+        elif (position := self._position(address, kind.names)) is not None:
+            return position
+        elif kind.is_class and depth and names:
+            attributes = self._heap.attributes(address)
+            return tuple(self._value(attributes[name], names, depth - 1) for name in names if name in attributes)
         return kind.address
 
     def _position(self, address: int, type_names: Sequence[str]) -> object:

@@ -44,6 +44,9 @@ class Lock(NamedTuple):
     owner: int | None = None
 
 
+_Held = tuple[Lock, str, int | None, Basis]  # With its label, and the line that took it.
+
+
 class LockReader:
     def __init__(
         self,
@@ -131,46 +134,46 @@ class LockReader:
         return uses if reading.is_whole else None
 
     def _held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
-        uses: list[LockUse] = []
+        uses: dict[str, LockUse] = {}
         for index, frame in enumerate(stack):
-            if frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file:
-                uses += self._held_in(frame, index, ident)
+            for lock, label, line, basis in (*self._entered(frame), *self._acquired(frame, ident)):
+                key, kind = self._key(lock), lock.kind
+                uses[key] = LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
         for frame in stack[:3] if uses else ():
             # Condition.wait() lets go of the lock that its callers took.
             is_waiting = frame.code.name.endswith("wait") and frame.code.file.endswith(_LOCK_FILES)
-            if is_waiting and (lock := self._as_lock(self._self(frame))):
-                uses = [use for use in uses if use.key != self._key(lock)]
-        return list({use.key: use for use in uses}.values())
+            if is_waiting and (released := self._as_lock(self._self(frame))):
+                uses.pop(self._key(released), None)
+        return list(uses.values())
 
     def _self(self, frame: RawFrame) -> int:
         return self._frames.variables(frame, frozenset(["self"])).get("self", 0)
 
-    def _held_in(self, frame: RawFrame, index: int, ident: int | None) -> Iterator[LockUse]:
-        def holds(lock: Lock, label: str, line: int | None, basis: Basis) -> LockUse:
-            key, kind = self._key(lock), lock.kind
-            return LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
-
+    def _entered(self, frame: RawFrame) -> Iterator[_Held]:
+        """The locks that the frame's `with` blocks hold."""
         for position, manager in enumerate(self._frames.managers(frame)):
             for lock in self._locks_of(manager):
                 scope = self._scope_of(frame)
                 use = scope.entered[position] if position < len(scope.entered) else None
                 if not (use and use.label in scope.released):
-                    yield holds(lock, use.label if use else "", use and use.line, Basis.OBSERVED)
+                    yield lock, use.label if use else "", use and use.line, Basis.OBSERVED
             if self._wraps_acquire(manager):
                 entered = self._scope_of(frame).entered[position : position + 1]
                 for lock in self._locks_among(list(self._heap.attributes(manager).values())):
                     if lock.kind == "lock" and self._is_locked(lock):
-                        yield holds(lock, entered[0].label if entered else "", frame.line, Basis.GUESSED)
+                        yield lock, entered[0].label if entered else "", frame.line, Basis.GUESSED
+
+    def _acquired(self, frame: RawFrame, ident: int | None) -> Iterator[_Held]:
+        """The locks that the frame took by a call."""
         if "acquire" in frame.code.names and not frame.code.file.endswith(_LOCK_FILES):
             for use in self._scope_of(frame).acquired:
                 for lock in self._locks_among([self._frames.evaluate(use.expression, frame)]):
-                    yield holds(lock, use.label, use.line, Basis.INFERRED)
-        if (
-            "/multiprocessing/" in frame.code.file
-        ):  # Its code calls aliases of acquire(), but a SemLock knows its owner.
+                    yield lock, use.label, use.line, Basis.INFERRED
+        # Its code calls aliases of acquire(), but a SemLock knows its owner.
+        if "/multiprocessing/" in frame.code.file:
             for lock in self._locks_among(list(self._frames.variables(frame).values())):
                 if lock.kind == "process-lock" and lock.owner == ident:
-                    yield holds(lock, "", None, Basis.OBSERVED)
+                    yield lock, "", None, Basis.OBSERVED
 
     def _wraps_acquire(self, manager: int) -> bool:
         """Whether this is the program's own context manager, and entering it acquires something."""
