@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import msgspec
 import pytest
 
 from hangdiag.capture.observer import Observer
@@ -96,6 +97,7 @@ def test_a_readable_process_has_no_gap(hung):
 
     assert gaps == []
     assert [each.task.runtime for each in tasks_among(threads)] == ["asyncio", "asyncio"]
+    assert b"runtime" not in msgspec.json.encode([each.task for each in tasks_among(threads)])
     assert threads["idle"].locks == ()
     assert threads["idle"].touches is not None
 

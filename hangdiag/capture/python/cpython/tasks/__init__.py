@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -35,5 +36,6 @@ class TaskReader(Protocol):
 
 @cache
 def task_readers() -> dict[str, Callable[[Interpreter], TaskReader]]:
-    names = (module.name for module in pkgutil.iter_modules(__path__))
+    # msgspec knows a default by identity, so only an interned "asyncio" is left out of report.json.
+    names = (sys.intern(module.name) for module in pkgutil.iter_modules(__path__))
     return {name: importlib.import_module(f"{__name__}.{name}").Reader for name in names}
