@@ -43,6 +43,24 @@ PROGRAM = """
 
     asyncio.run(main())
 """
+BUSY = """
+    import threading
+
+    lock = threading.RLock()
+
+    def descend(depth):
+        with lock:
+            names = {str(each): [each] for each in range(depth)}
+        return depth and descend(depth - 1)
+
+    def spin():
+        while True:
+            descend(12)
+
+    for _ in range(6):
+        threading.Thread(target=spin).start()
+    print(flush=True)
+"""
 
 
 class Hung:
@@ -100,6 +118,14 @@ def test_a_readable_process_has_no_gap(hung):
     assert b"runtime" not in msgspec.json.encode([each.task for each in tasks_among(threads)])
     assert threads["idle"].locks == ()
     assert threads["idle"].touches is not None
+
+
+def test_threads_that_run_while_they_are_read_leave_no_gap(tmp_path):
+    with started([sys.executable, write_program(tmp_path, BUSY)], stdout=subprocess.PIPE) as target:
+        target.stdout.readline()
+        observer = Observer(target.pid)
+
+        assert [gap for _ in range(30) for gap in observer.look().gaps] == []
 
 
 @pytest.mark.parametrize("name", ["lock", "settings", "module"])

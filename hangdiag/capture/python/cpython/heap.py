@@ -1,7 +1,7 @@
 """Python objects in another process. An object is its address; 0 is no object."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -38,8 +38,8 @@ class Type:
 class Reading:
     """Ends its `with` block at a ReadError, and records that. Only a guess may use `suppress(ReadError)` instead."""
 
-    def __init__(self, what: str, failures: list[tuple[str, str]], is_changing: bool) -> None:
-        self._what, self._failures, self._is_changing = what, failures, is_changing
+    def __init__(self, what: str, failures: list[tuple[str, str]], has_moved: Callable[[], bool]) -> None:
+        self._what, self._failures, self._has_moved = what, failures, has_moved
         self.is_whole = False  # Nothing failed, in this block or in those inside it.
 
     def __enter__(self) -> "Reading":
@@ -50,7 +50,7 @@ class Reading:
         if isinstance(error, ReadError):
             self._failures.append((self._what, str(error)))
         self.is_whole = len(self._failures) == self._start
-        if self._is_changing:
+        if not self.is_whole and self._has_moved():
             del self._failures[self._start :]
         return isinstance(error, ReadError)
 
@@ -69,9 +69,9 @@ class Heap:
         self._namespaces: dict[int, dict[str, int]] = {}
         self.failures: list[tuple[str, str]] = []  # What was being read, and the error.
 
-    def reading(self, what: str, *, is_changing: bool = False) -> Reading:
-        """`what` completes "could not read". Failures are expected, and forgotten, in what is changing as we read."""
-        return Reading(what, self.failures, is_changing)
+    def reading(self, what: str, has_moved: Callable[[], bool] = lambda: False) -> Reading:
+        """`what` completes "could not read". Failures are expected, and forgotten, in what has moved meanwhile."""
+        return Reading(what, self.failures, has_moved)
 
     def field(self, address: int, index: int) -> int:
         """The word at this index after the object's header."""

@@ -52,6 +52,9 @@ class Interpreter:
                     states.append(ThreadState(address, ident, tid, self._stack(address)))
         return states
 
+    def has_moved(self, state: ThreadState) -> bool:
+        return self._stack(state.address) != state.frames
+
     def _tid(self, state: int, ident: int, tids: Mapping[int, int]) -> int | None:
         # The recorded id is the parent's in a forked child of some releases, so it is checked like the rest.
         places = [state + self._layout["thread_native_id"]] if self.runtime.minor >= 11 else []

@@ -15,7 +15,7 @@ from hangdiag.capture.python.cpython.code import Code
 from hangdiag.capture.python.cpython.digest import Digest, Digester
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.groups import with_groups
-from hangdiag.capture.python.cpython.heap import Heap, Type
+from hangdiag.capture.python.cpython.heap import Heap, Reading, Type
 from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
 from hangdiag.capture.python.cpython.locks import LockReader
 from hangdiag.capture.python.cpython.reach import VERBS, Reach
@@ -111,7 +111,7 @@ class Reader:
                 continue
             stacks[thread.id] = state.frames or []
             thread = replace(self._named(thread, state, objects), holds_gil=state.address == holder)
-            with self._heap.reading("a thread's stack", is_changing=_is_running(thread)):
+            with self._reading(thread, state):
                 thread = self._with_stack(thread, state, locks)
                 if state.frames and thread.tid in moving and not _is_parked(thread):
                     digests[thread.id] = self._digester.digest(state.frames)
@@ -122,7 +122,7 @@ class Reader:
             digests[threads[-1].id] = self._digester.digest_task(task.frames, task.awaits)
         process = replace(
             process,
-            threads=tuple(self._with_reach(threads, stacks)),
+            threads=tuple(self._with_reach(threads, stacks, by_tid)),
             objects=self._state.objects,
             python_version=interpreter.version,
             finalizing=interpreter.finalizing,
@@ -155,6 +155,13 @@ class Reader:
                 detail = f"{reader.left_out:,} {runtime} tasks beyond the first {MAX_TASKS:,} were not read"
                 self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
         return tasks
+
+    def _reading(self, thread: Thread, state: ThreadState | None) -> Reading:
+        """A thread that runs on leaves stale addresses in the frames that were read."""
+        runs = thread.state == "running" or bool(thread.wants_gil)
+        return self._heap.reading(
+            "a thread's stack", lambda: runs or bool(state and self._interpreter.has_moved(state))
+        )
 
     def _named(self, thread: Thread, state: ThreadState, objects: Mapping[int, int]) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None
@@ -240,7 +247,9 @@ class Reader:
             frames.append(replace(frame, values=values, refs=refs) if values or refs else frame)
         return tuple(frames)
 
-    def _with_reach(self, threads: list[Thread], stacks: dict[ThreadId, list[RawFrame]]) -> list[Thread]:
+    def _with_reach(
+        self, threads: list[Thread], stacks: dict[ThreadId, list[RawFrame]], states: Mapping[int | None, ThreadState]
+    ) -> list[Thread]:
         awaited = frozenset(address for thread in threads for address in _awaited_objects(thread))
         if len(stacks) < 2:
             return threads
@@ -253,17 +262,13 @@ class Reader:
             touches, verbs = known.get(key, (None, ()))
             if key not in known and stack and time.process_time() < deadline:
                 reach = Reach(self._frames, _is_stdlib)
-                with self._heap.reading("a thread's stack", is_changing=_is_running(thread)) as reading:
+                with self._reading(thread, states.get(thread.tid) if thread.tid else None) as reading:
                     touches = tuple(sorted(reach.objects & awaited)) if reach.explore(stack) else None
                 verbs = tuple(sorted(reach.names & VERBS))
                 if reading.is_whole:
                     known[key] = touches, verbs
             found[thread.id] = replace(thread, touches=touches, verbs=verbs)
         return [found[thread.id] for thread in threads]
-
-
-def _is_running(thread: Thread) -> bool:
-    return thread.state == "running" or bool(thread.wants_gil)
 
 
 def _is_parked(thread: Thread) -> bool:
