@@ -14,8 +14,8 @@ _LIBRARIES = frozenset(LIBRARIES).union(
     """
     _pytest accelerate boto3 botocore celery dask datasets deepspeed distributed execnet fsspec gevent gunicorn httpx
     huggingface_hub IPython kafka kombu lightning lightning_fabric loguru loky megatron mpi4py multiprocess numba
-    numpy pandas pika pluggy psycopg2 pytest_asyncio pytorch_lightning requests scipy sglang sklearn tensorflow
-    torchvision tornado transformers trio triton twisted uvicorn vllm wandb
+    numpy pandas pika pluggy psycopg2 pymysql pytest_asyncio pytest_timeout pytorch_lightning requests scipy sglang
+    sklearn tensorflow torchvision tornado transformers trio triton twisted uvicorn vllm wandb
     """.split()  # noqa: SIM905
 )
 _INSTALLED = re.compile(r"(?:^|/)(?:site-packages|dist-packages)/(?:[^/]{1,200}\.egg/)?")

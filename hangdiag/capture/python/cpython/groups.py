@@ -7,9 +7,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.system.memory import ReadError
+from hangdiag.launchers import PMI
 from hangdiag.model import Process, Scalar, Thread, ThreadId
 from hangdiag.model.ranges import MAX_RANKS, fold_ranks
 
@@ -23,9 +25,9 @@ _MPI_PEERS = {"recv": ("source", 1), "send": ("dest", 1), "ssend": ("dest", 1), 
 def with_groups(process: Process, interpreter: Interpreter, stacks: Mapping[ThreadId, Sequence[RawFrame]]) -> Process:
     tops = [thread.python[0].module or "" for thread in process.threads if thread.python]
     # Both libraries start threads, so the table of modules need not be read for a plain process.
-    if len(process.threads) == 1 and "PMI_RANK" not in process.environment and not any("torch" in top for top in tops):
+    if len(process.threads) == 1 and PMI.rank not in process.environment and not any("torch" in top for top in tops):
         return process
-    with suppress(ReadError):
+    with interpreter.heap.reading("the state of torch.distributed or mpi4py"):
         if c10d := interpreter.module(_C10D):
             process = _with_torch_groups(process, interpreter, c10d, stacks)
         if mpi := interpreter.module("mpi4py.MPI"):
@@ -56,9 +58,9 @@ def _with_torch_groups(
 
 
 def _own_rank(interpreter: Interpreter, group: int, size: int) -> int | None:
-    """Only the C++ object has it. It stands just before the size, after pointers whose number varies by release."""
-    heap = interpreter.heap
-    pairs = struct.iter_unpack("<ii", heap.memory.read(heap.field(group, 0) + 24, 32))
+    """Only the C++ object has it. It stands just before the size."""
+    heap, place = interpreter.heap, offsets.GROUP_RANK_BYTES
+    pairs = struct.iter_unpack("<ii", heap.memory.read(heap.field(group, 0) + place.start, len(place)))
     return next((int(rank) for rank, count in pairs if count == size and 0 <= rank < size), None)
 
 

@@ -52,6 +52,9 @@ class Interpreter:
                     states.append(ThreadState(address, ident, tid, self._stack(address)))
         return states
 
+    def has_moved(self, state: ThreadState) -> bool:
+        return self._stack(state.address) != state.frames
+
     def _tid(self, state: int, ident: int, tids: Mapping[int, int]) -> int | None:
         # The recorded id is the parent's in a forked child of some releases, so it is checked like the rest.
         places = [state + self._layout["thread_native_id"]] if self.runtime.minor >= 11 else []
@@ -100,7 +103,8 @@ class Interpreter:
 
     def module(self, name: str) -> int:
         modules = self.sys.get("modules", 0)
-        return self.heap.namespace(modules).get(name, 0) if self.heap.is_a(modules, "dict") else 0
+        is_dict = modules and self.heap.type_of(modules).builtin == "dict"
+        return self.heap.namespace(modules).get(name, 0) if is_dict else 0
 
     @property
     def version(self) -> str:
@@ -111,6 +115,6 @@ class Interpreter:
     def thread_objects(self) -> dict[int, int]:
         """threading.Thread objects by ident."""
         active = self.heap.get(self.module("threading"), "_active")
-        if not self.heap.is_a(active, "dict"):
+        if not active or self.heap.type_of(active).builtin != "dict":
             return {}
         return {self.heap.integer(ident): thread for ident, thread in self.heap.entries(active, MAX_THREADS)}

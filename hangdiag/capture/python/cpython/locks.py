@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.source import Scope
@@ -25,6 +26,9 @@ class Lock(NamedTuple):
     kind: LockKind
     word: int  # What a waiter sleeps on: a sem_t or a PyMutex. For a lock written in Python, the object.
     owner: int | None = None
+
+
+_Held = tuple[Lock, str, int | None, Basis]  # With its label, and the line that took it.
 
 
 class LockReader:
@@ -56,33 +60,35 @@ class LockReader:
         if not address or not unwraps_left:
             return None
         address = heap.bound_to(address) or address
-        kind = heap.type_of(address)
-        for name in kind.names:
+        for name in heap.type_of(address).names:
             if name in LOCK_WRAPPERS:
                 return self._read_lock(heap.get(address, LOCK_WRAPPERS[name]), unwraps_left - 1)
             if name in LOCKS:
                 return Lock(address, LOCKS[name], address)
-            if name in ("_thread.lock", "_thread.RLock"):
-                # Older releases point to a sem_t here; newer ones hold a one-byte PyMutex.
-                word = pointer if (pointer := heap.field(address, 0)) > 0xFF else address + heap.head
-                if name == "_thread.lock":
-                    return Lock(address, "lock", word)
-                return Lock(address, "rlock", word, heap.field(address, 1) or None)
-            if name == "_multiprocessing.SemLock":
-                handle, last_ident, counts = heap.memory.words(address + heap.head, 3)
-                owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
-                return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
             if name == "callable_iterator":  # iter(queue.get, None)
                 return self._read_lock(heap.field(address, 0), unwraps_left - 1)
-            if name == "_queue.SimpleQueue":
-                return Lock(address, "queue", heap.field(address, 0) if heap.minor < 13 else address + heap.head)
-            if name in _BUFFERS:
-                return Lock(address, "buffer", 0)
+            if lock := self._native_lock(address, name):
+                return lock
         return None
+
+    def _native_lock(self, address: int, type_name: str) -> Lock | None:
+        heap, start = self._heap, address + self._heap.head
+        if type_name in ("_thread.lock", "_thread.RLock"):
+            word = pointer if (pointer := heap.field(address, offsets.LOCK)) > 0xFF else start  # A PyMutex is a byte.
+            if type_name == "_thread.lock":
+                return Lock(address, "lock", word)
+            return Lock(address, "rlock", word, heap.field(address, offsets.RLOCK_OWNER) or None)
+        if type_name == "_multiprocessing.SemLock":
+            handle, last_ident, counts = heap.memory.words(start + 8 * offsets.SEMLOCK_HANDLE, 3)
+            owner = last_ident if 0 < counts & 0xFFFFFFFF < 1 << 31 else None
+            return Lock(address, "process-lock" if counts >> 32 == 1 else "process-semaphore", handle, owner)
+        if type_name == "_queue.SimpleQueue":
+            return Lock(address, "queue", heap.field(address, offsets.QUEUE_LOCK) if heap.minor < 13 else start)
+        return Lock(address, "buffer", 0) if type_name in _BUFFERS else None
 
     def _locks_among(self, addresses: Sequence[int]) -> Iterator[Lock]:
         for address in addresses:
-            with suppress(ReadError):
+            with self._heap.reading("a thread's locks"):
                 if lock := self._as_lock(address):
                     yield lock
 
@@ -104,50 +110,54 @@ class LockReader:
             return []
         return [self._frames.evaluate(use.expression, frame) for use in self._scope_of(frame).acquired]
 
-    def held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
-        uses: list[LockUse] = []
+    def uses(self, stack: Sequence[RawFrame], ident: int | None, syscall: Syscall | None) -> tuple[LockUse, ...] | None:
+        """`syscall` is None for a task, and where it could not be read. A part must not pass for all: that is None."""
+        with self._heap.reading("a thread's locks") as reading:
+            wanted = self._wanted(stack, syscall) if stack else None
+            uses = (*self._held(stack, ident), *([wanted] if wanted else []))
+        return uses if reading.is_whole else None
+
+    def _held(self, stack: Sequence[RawFrame], ident: int | None) -> list[LockUse]:
+        uses: dict[str, LockUse] = {}
         for index, frame in enumerate(stack):
-            if not (frame.live_depth or "acquire" in frame.code.names or "/multiprocessing/" in frame.code.file):
-                continue
-            with suppress(ReadError):
-                uses += self._held_in(frame, index, ident)
-        with suppress(ReadError):
+            for lock, label, line, basis in (*self._entered(frame), *self._acquired(frame, ident)):
+                key, kind = self._key(lock), lock.kind
+                uses[key] = LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
+        for frame in stack[:3] if uses else ():
             # Condition.wait() lets go of the lock that its callers took.
-            for frame in stack[:3] if uses else ():
-                if frame.code.name.endswith("wait") and frame.code.file.endswith(LOCK_FILES):
-                    for lock in self._locks_among([self._self(frame)]):
-                        uses = [use for use in uses if use.key != self._key(lock)]
-        return list({use.key: use for use in uses}.values())
+            is_waiting = frame.code.name.endswith("wait") and frame.code.file.endswith(LOCK_FILES)
+            if is_waiting and (released := self._as_lock(self._self(frame))):
+                uses.pop(self._key(released), None)
+        return list(uses.values())
 
     def _self(self, frame: RawFrame) -> int:
         return self._frames.variables(frame, frozenset(["self"])).get("self", 0)
 
-    def _held_in(self, frame: RawFrame, index: int, ident: int | None) -> Iterator[LockUse]:
-        def holds(lock: Lock, label: str, line: int | None, basis: Basis) -> LockUse:
-            key, kind = self._key(lock), lock.kind
-            return LockUse(key=key, label=label, role="holds", kind=kind, frame=index, line=line, basis=basis)
-
+    def _entered(self, frame: RawFrame) -> Iterator[_Held]:
+        """The locks that the frame's `with` blocks hold."""
         for position, manager in enumerate(self._frames.managers(frame)):
             for lock in self._locks_of(manager):
                 scope = self._scope_of(frame)
                 use = scope.entered[position] if position < len(scope.entered) else None
                 if not (use and use.label in scope.released):
-                    yield holds(lock, use.label if use else "", use and use.line, Basis.OBSERVED)
+                    yield lock, use.label if use else "", use and use.line, Basis.OBSERVED
             if self._wraps_acquire(manager):
                 entered = self._scope_of(frame).entered[position : position + 1]
                 for lock in self._locks_among(list(self._heap.attributes(manager).values())):
                     if lock.kind == "lock" and self._is_locked(lock):
-                        yield holds(lock, entered[0].label if entered else "", frame.line, Basis.GUESSED)
+                        yield lock, entered[0].label if entered else "", frame.line, Basis.GUESSED
+
+    def _acquired(self, frame: RawFrame, ident: int | None) -> Iterator[_Held]:
+        """The locks that the frame took by a call."""
         if "acquire" in frame.code.names and not frame.code.file.endswith(LOCK_FILES):
             for use in self._scope_of(frame).acquired:
                 for lock in self._locks_among([self._frames.evaluate(use.expression, frame)]):
-                    yield holds(lock, use.label, use.line, Basis.INFERRED)
-        if (
-            "/multiprocessing/" in frame.code.file
-        ):  # Its code calls aliases of acquire(), but a SemLock knows its owner.
+                    yield lock, use.label, use.line, Basis.INFERRED
+        # Its code calls aliases of acquire(), but a SemLock knows its owner.
+        if "/multiprocessing/" in frame.code.file:
             for lock in self._locks_among(list(self._frames.variables(frame).values())):
                 if lock.kind == "process-lock" and lock.owner == ident:
-                    yield holds(lock, "", None, Basis.OBSERVED)
+                    yield lock, "", None, Basis.OBSERVED
 
     def _wraps_acquire(self, manager: int) -> bool:
         """Whether this is the program's own context manager, and entering it acquires something."""
@@ -161,26 +171,22 @@ class LockReader:
     def _is_locked(self, lock: Lock) -> bool:
         if lock.word == lock.address + self._heap.head:
             return bool(self._heap.memory.read(lock.word, 1)[0] & 1)
-        return bool(self._heap.memory.read(lock.address + self._heap.head + 16, 1)[0])
+        return bool(self._heap.memory.read(lock.address + self._heap.head + 8 * offsets.LOCK_LOCKED, 1)[0])
 
-    def wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
-        """`syscall` is None for a task, and for a thread whose system call could not be read."""
-        if not stack:
+    def _wanted(self, stack: Sequence[RawFrame], syscall: Syscall | None) -> LockUse | None:
+        lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
+        if not lock:
             return None
-        with suppress(ReadError):
-            lock = self._wanted_in_python(stack) or (syscall and self._wanted_by_futex(stack[0], syscall))
-            if lock:
-                index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(LOCK_FILES)), 0)
-                return LockUse(
-                    key=self._key(lock),
-                    label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
-                    role="wants",
-                    kind=lock.kind,
-                    frame=index,
-                    owner_ident=None if lock.kind.startswith("process-") else lock.owner,
-                    address=lock.address,
-                )
-        return None
+        index = next((at for at, frame in enumerate(stack) if not frame.code.file.endswith(LOCK_FILES)), 0)
+        return LockUse(
+            key=self._key(lock),
+            label="" if lock.kind in ("buffer", "queue") else self._wanted_label(stack[index]),
+            role="wants",
+            kind=lock.kind,
+            frame=index,
+            owner_ident=None if lock.kind.startswith("process-") else lock.owner,
+            address=lock.address,
+        )
 
     def _wanted_in_python(self, stack: Sequence[RawFrame]) -> Lock | None:
         for frame in stack[:2]:
@@ -197,22 +203,28 @@ class LockReader:
         words = {syscall.address}
         if heap.minor >= 13 and not syscall.shared:
             # A PyMutex's waiter sleeps on a semaphore of its own, which follows the mutex's address in a wait_entry.
-            words.add(heap.memory.word(syscall.address - 8))
+            with suppress(ReadError):
+                words.add(heap.memory.word(syscall.address - 8))
         if frame.code.name.endswith("wait") and frame.code.file.endswith("/threading.py"):
             # Condition.wait() sleeps on a private lock, unless it has been notified and is taking its RLock back.
             own = self._as_lock(self._self(frame))
             return own if own and own.word in words else None
-        for lock in self._locks_among((*frame.operands, *frame.live)):
-            if found := self._match(lock, words):
-                return found
-        variables = list(self._frames.variables(frame).values())
-        names = heap.namespace(frame.globals)
-        nearby = variables + [names[name] for name in frame.code.names if name in names]
+        for address in (*frame.operands, *frame.live):
+            with suppress(ReadError):
+                if (lock := self._as_lock(address)) and (found := self._match(lock, words)):
+                    return found
+        return next(filter(None, (self._match(lock, words) for lock in self._locks_among(self._near(frame)))), None)
+
+    def _near(self, frame: RawFrame) -> list[int]:
+        """The frame's variables, the globals and attributes that its code names, and the standard streams."""
+        heap, names = self._heap, frame.code.names
+        variables, module = list(self._frames.variables(frame).values()), heap.namespace(frame.globals)
+        nearby = variables + [module[name] for name in names if name in module]
         nearby += [self._interpreter.sys.get(name, 0) for name in ("stdout", "stderr", "stdin")]
         for address in variables:
-            with suppress(ReadError):
-                nearby += [value for name, value in heap.attributes(address).items() if name in frame.code.names]
-        return next(filter(None, (self._match(lock, words) for lock in self._locks_among(nearby))), None)
+            with heap.reading("a thread's locks"):
+                nearby += [value for name, value in heap.attributes(address).items() if name in names]
+        return nearby
 
     def _match(self, lock: Lock, words: set[int]) -> Lock | None:
         if lock.kind != "buffer":

@@ -15,16 +15,16 @@ from hangdiag.capture.python.cpython.code import Code
 from hangdiag.capture.python.cpython.digest import Digest, Digester
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.groups import with_groups
-from hangdiag.capture.python.cpython.heap import Heap, Type
+from hangdiag.capture.python.cpython.heap import Heap, Reading, Type
 from hangdiag.capture.python.cpython.interpreter import Interpreter, ThreadState
 from hangdiag.capture.python.cpython.locks import LockReader
 from hangdiag.capture.python.cpython.reach import VERBS, Reach
 from hangdiag.capture.python.cpython.runtime import Runtime
 from hangdiag.capture.python.cpython.state import StateReader
-from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, TaskReader
+from hangdiag.capture.python.cpython.tasks import MAX_TASKS, RawTask, task_readers
 from hangdiag.capture.system.memory import Memory, ReadError
 from hangdiag.libraries import PROGRAMS, WAITING_MODULES
-from hangdiag.model import Audit, Frame, Gap, LockUse, Origin, Process, Syscall, Task, Thread, ThreadId
+from hangdiag.model import Audit, Frame, Gap, Origin, Process, Task, Thread, ThreadId
 from hangdiag.normalise.frames import python_frame
 from hangdiag.normalise.redact import mask_text
 
@@ -80,39 +80,48 @@ class Reader:
 
     def read(self, process: Process, moving: Collection[int]) -> tuple[Process, dict[ThreadId, Digest]]:
         """`moving` has the threads that may have run since the last look; only they get a digest."""
+        found = self._read_once(process, moving)
+        if self._heap.failures:
+            # The target may have changed under us. Only what fails in the same way from a fresh start is a gap.
+            again = Reader(self._heap.memory, self._target)
+            found, self.gaps = again._read_once(process, moving), again.gaps
+            for what in sorted({what for what, _ in set(self._heap.failures) & set(again._heap.failures)}):
+                detail = f"could not read {what}"
+                self.gaps.append(Gap(source="memory", reason="failed", detail=detail, process=process.id))
+        return found
+
+    def _read_once(self, process: Process, moving: Collection[int]) -> tuple[Process, dict[ThreadId, Digest]]:
         interpreter = self._interpreter
         states = interpreter.thread_states(self._target.tids)
         # A thread has a state in each subinterpreter that it has entered; the one with frames is in use.
         by_tid = {state.tid: state for state in sorted(states, key=lambda state: bool(state.frames))}
         locks = LockReader(interpreter, process.id, self._heap.memory.file_mappings, self._scope)
         objects: dict[int, int] = {}
-        tasks: list[RawTask] = []
-        with suppress(ReadError):
+        with self._heap.reading("a thread's name"):
             if len(process.threads) > 1 and not interpreter.finalizing:
                 objects = interpreter.thread_objects()
-            if any("/asyncio/" in frame.code.file for state in states for frame in state.frames or ()):
-                tasks = self._tasks(process, states)
-        holder = interpreter.gil_holder()
+        tasks, holder = self._tasks(process, states), interpreter.gil_holder()
         threads, stacks, digests = [], {}, {}
         for thread in process.threads:
-            state = by_tid.get(thread.tid)
-            if state:
-                thread = self._python_thread(thread, state, objects.get(state.ident, 0), locks)
-                thread = replace(thread, holds_gil=state.address == holder)
-                stacks[thread.id] = state.frames or []
+            if thread.syscall and thread.syscall.address and thread.syscall.address in interpreter.gil:
+                thread = replace(thread, wants_gil=True)
+            if not (state := by_tid.get(thread.tid)):
+                threads.append(replace(thread, python=()))
+                continue
+            stacks[thread.id] = state.frames or []
+            thread = replace(self._named(thread, state, objects), holds_gil=state.address == holder)
+            with self._reading(thread, state):
+                thread = self._with_stack(thread, state, locks)
                 if state.frames and thread.tid in moving and not _is_parked(thread):
                     digests[thread.id] = self._digester.digest(state.frames)
-            else:
-                thread = replace(thread, python=())
-            address = thread.syscall and thread.syscall.address
-            threads.append(replace(thread, wants_gil=True) if address and address in interpreter.gil else thread)
-        for task in tasks:
-            threads.append(self._task(process, task, locks))
+            threads.append(thread)
+        for runtime, task in tasks:
+            threads.append(self._task(process, runtime, task, locks))
             stacks[threads[-1].id] = task.frames
             digests[threads[-1].id] = self._digester.digest_task(task.frames, task.awaits)
         process = replace(
             process,
-            threads=tuple(self._with_reach(threads, stacks)),
+            threads=tuple(self._with_reach(threads, stacks, by_tid)),
             objects=self._state.objects,
             python_version=interpreter.version,
             finalizing=interpreter.finalizing,
@@ -120,48 +129,61 @@ class Reader:
         return with_groups(process, interpreter, stacks), digests
 
     def audit(self, process: Process, audit: Audit) -> Audit:
-        states = self._interpreter.thread_states(self._target.tids)
-        stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
-        tasks = self._tasks(process, states) if any(thread.task for thread in process.threads) else []
-        auditor = Auditor(self._interpreter, self._origin, self._scope)
-        return auditor.check(audit, process, stacks, [frame for task in tasks for frame in task.frames])
+        with self._heap.reading("the program's code") as reading:
+            states = self._interpreter.thread_states(self._target.tids)
+            stacks = {state.tid: state.frames for state in states if state.tid and state.frames}
+            in_tasks = [frame for _, task in self._tasks(process, states) for frame in task.frames]
+            checked = Auditor(self._interpreter, self._origin, self._scope).check(audit, process, stacks, in_tasks)
+        if reading.is_whole and all(state.frames is not None for state in states):
+            return checked
+        # What could not be read may do any of these.
+        return replace(audit, may_have_timer=True, catches_interrupt=True, handler_reaches_lock=True)
 
     def _origin(self, code: Code) -> Origin:
         return "user" if self._command_of(code) else python_frame(code.name, code.file).origin
 
-    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[RawTask]:
-        reader = TaskReader(self._interpreter)
-        tasks = reader.tasks(states)
-        if reader.left_out:
-            detail = f"{reader.left_out:,} asyncio tasks beyond the first {MAX_TASKS:,} were not read"
-            self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
+    def _tasks(self, process: Process, states: Sequence[ThreadState]) -> list[tuple[str, RawTask]]:
+        """Each with the name of its runtime."""
+        tasks = []
+        for runtime, make_reader in task_readers().items():
+            reader = make_reader(self._interpreter)
+            with self._heap.reading(f"{runtime}'s tasks"):
+                if reader.is_in_use(frame for state in states for frame in state.frames or ()):
+                    tasks += [(runtime, task) for task in reader.tasks(states)]
+            if reader.left_out:
+                detail = f"{reader.left_out:,} {runtime} tasks beyond the first {MAX_TASKS:,} were not read"
+                self.gaps.append(Gap(source="memory", reason="skipped", detail=detail, process=process.id))
         return tasks
 
-    def _python_thread(self, thread: Thread, state: ThreadState, thread_object: int, locks: LockReader) -> Thread:
+    def _reading(self, thread: Thread, state: ThreadState | None) -> Reading:
+        """A thread that runs on leaves stale addresses in the frames that were read."""
+        runs = thread.state == "running" or bool(thread.wants_gil)
+        return self._heap.reading(
+            "a thread's stack", lambda: runs or bool(state and self._interpreter.has_moved(state))
+        )
+
+    def _named(self, thread: Thread, state: ThreadState, objects: Mapping[int, int]) -> Thread:
         name, is_daemon = "MainThread" if thread.is_main else thread.name, None
-        with suppress(ReadError):
-            if attributes := self._heap.attributes(thread_object):
+        with self._heap.reading("a thread's name"):
+            if attributes := self._heap.attributes(objects.get(state.ident, 0)):
                 name = mask_text(str(self._heap.scalar(attributes.get("_name", 0))))
                 is_daemon = bool(self._heap.scalar(attributes.get("_daemonic", 0)))
-        thread = replace(thread, ident=state.ident, name=name, is_daemon=is_daemon)
+        return replace(thread, ident=state.ident, name=name, is_daemon=is_daemon)
+
+    def _with_stack(self, thread: Thread, state: ThreadState, locks: LockReader) -> Thread:
         if state.frames is None:
-            return thread
+            raise ReadError(f"no stack at {state.address:#x}")
         looping = not _is_parked(thread)
-        uses = self._lock_uses(state.frames, state.ident, thread.syscall, locks)
+        uses = locks.uses(state.frames, state.ident, thread.syscall)
         operands: tuple[str, ...] = ()
-        unexplained = (
-            not looping
-            and all(use.role == "holds" for use in uses)
-            and bool(state.frames)
-            and not _is_stdlib(state.frames[0].code)
-        )
-        if state.frames and (thread.state == "running" or unexplained):
+        unexplained = not looping and all(use.role == "holds" for use in uses or ())
+        if state.frames and (thread.state == "running" or (unexplained and not _is_stdlib(state.frames[0].code))):
             operands = self._operands(state.frames[0])
         stack = self._stack(state.frames, loops=looping, handlers=bool(thread.is_main and uses))
         return replace(thread, python=stack, locks=uses, operands=operands)
 
-    def _task(self, process: Process, task: RawTask, locks: LockReader) -> Thread:
-        with suppress(ReadError):
+    def _task(self, process: Process, runtime: str, task: RawTask, locks: LockReader) -> Thread:
+        with self._heap.reading("what a task awaits"):
             self._state.add(task.loop)
             if task.awaits:
                 self._state.add(task.awaits)
@@ -169,19 +191,14 @@ class Reader:
             id=f"{process.id}/task-{task.address:x}-{mask_text(task.name)}",
             name=mask_text(task.name),
             python=self._stack(task.frames, loops=True),
-            locks=self._lock_uses(task.frames, None, None, locks),
-            task=Task(address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure),
+            locks=locks.uses(task.frames, None, None),
+            task=Task(
+                address=task.address, loop=task.loop, awaits=task.awaits or None, failure=task.failure, runtime=runtime
+            ),
         )
 
-    @staticmethod
-    def _lock_uses(
-        stack: Sequence[RawFrame], ident: int | None, syscall: Syscall | None, locks: LockReader
-    ) -> tuple[LockUse, ...]:
-        wanted = locks.wanted(stack, syscall)
-        return (*locks.held(stack, ident), *([wanted] if wanted else []))
-
     def _operands(self, frame: RawFrame) -> tuple[str, ...]:
-        """Type names only, never values."""
+        """Type names only, never values. A stale slot may hold no object."""
         names = []
         for address in frame.operands[:8]:
             with suppress(ReadError):
@@ -229,7 +246,9 @@ class Reader:
             frames.append(replace(frame, values=values, refs=refs) if values or refs else frame)
         return tuple(frames)
 
-    def _with_reach(self, threads: list[Thread], stacks: dict[ThreadId, list[RawFrame]]) -> list[Thread]:
+    def _with_reach(
+        self, threads: list[Thread], stacks: dict[ThreadId, list[RawFrame]], states: Mapping[int | None, ThreadState]
+    ) -> list[Thread]:
         awaited = frozenset(address for thread in threads for address in _awaited_objects(thread))
         if len(stacks) < 2:
             return threads
@@ -239,14 +258,14 @@ class Reader:
         for thread in sorted(threads, key=lambda thread: bool(thread.syscall and not thread.syscall.timed)):
             stack = stacks.get(thread.id, [])
             key = (thread.id, hash(awaited), hash(tuple((frame.code, frame.slots[:8]) for frame in stack)))
+            touches, verbs = known.get(key, (None, ()))
             if key not in known and stack and time.process_time() < deadline:
                 reach = Reach(self._frames, _is_stdlib)
-                complete = reach.explore(stack)
-                known[key] = (
-                    tuple(sorted(reach.objects & awaited)) if complete else None,
-                    tuple(sorted(reach.names & VERBS)),
-                )
-            touches, verbs = known.get(key, (None, ()))
+                with self._reading(thread, states.get(thread.tid) if thread.tid else None) as reading:
+                    touches = tuple(sorted(reach.objects & awaited)) if reach.explore(stack) else None
+                verbs = tuple(sorted(reach.names & VERBS))
+                if reading.is_whole:
+                    known[key] = touches, verbs
             found[thread.id] = replace(thread, touches=touches, verbs=verbs)
         return [found[thread.id] for thread in threads]
 

@@ -4,13 +4,12 @@ import math
 import re
 import signal
 import time
-from contextlib import suppress
 from itertools import pairwise
 
 from hangdiag import libraries
+from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
-from hangdiag.capture.system.memory import ReadError
 from hangdiag.model import HeapObject, Scalar
 from hangdiag.normalise.redact import mask_text
 
@@ -40,7 +39,7 @@ class StateReader:
     def signal_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """The signal, if this is a handler: one is called with the signal's number and the interrupted frame."""
         heap = self._heap
-        with suppress(ReadError):
+        with heap.reading("a frame's variables"):
             arguments = list(self._frames.variables(frame).values())[:4]
             arguments += [item for each in arguments if heap.is_a(each, "tuple") for item in heap.items(each, 3)]
             for number, interrupted in pairwise(arguments):
@@ -51,12 +50,10 @@ class StateReader:
     def lock_file_of(self, frame: RawFrame) -> dict[str, Scalar]:
         """Whether a loop's own code tries for a file lock, and the lock file's path if it is at hand."""
         heap, names = self._heap, frame.code.names
-        tries = bool(_LOCKING_NAMES.intersection(names)) or any(
-            each in frame.code.file for each in libraries.POLLING_FILES
-        )
+        tries = _LOCKING_NAMES.intersection(names) or any(each in frame.code.file for each in libraries.POLLING_FILES)
         if not tries and not _EXISTENCE_NAMES.intersection(names):
             return {}
-        with suppress(ReadError):
+        with heap.reading("a lock file's path"):
             nearby = list(self._frames.variables(frame).values())
             nearby += [
                 value
@@ -76,7 +73,7 @@ class StateReader:
         refs: dict[str, tuple[int, ...]] = {}
         for marked, address in named.items():
             name = marked.lstrip("#")
-            with suppress(ReadError):
+            with heap.reading("the state of a queue, pool or future"):
                 builtin = heap.type_of(address).builtin
                 if builtin in SCALARS:
                     values[name] = _storable(heap.scalar(address))
@@ -129,9 +126,9 @@ class StateReader:
         """The futures of the work items in a thread pool's queue."""
         heap = self._heap
         if heap.minor < 13:
-            items = heap.items(heap.field(queue, 2), 4 * MAX_REFS)
+            items = heap.items(heap.field(queue, offsets.QUEUE_LIST), 4 * MAX_REFS)
         else:  # A ring buffer.
-            _, _, first, table, capacity, count = heap.memory.words(queue + heap.head, 6)
+            first, table, capacity, count = heap.memory.words(queue + heap.head + 8 * offsets.QUEUE_RING, 4)
             places = (table + 8 * ((first + index) % capacity) for index in range(min(count, 4 * MAX_REFS)))
             items = tuple(map(heap.memory.word, places))
         return tuple(
