@@ -179,13 +179,16 @@ class _Prover:
             return False
         holders = locks.holders_of(self.index, wanted.key)
         line = thread.python[wanted.frame].source if thread.python and wanted.frame is not None else None
-        is_entering = bool(_ENTERS_BLOCK.fullmatch(line or "")) and not self._may_have_lent_lock(thread)
+        is_entering = bool(_ENTERS_BLOCK.fullmatch(line or "")) and not self._may_have_lent_lock(thread, wanted.address)
         return not any(use.basis is Basis.OBSERVED and (is_entering or holder is not thread) for holder, use in holders)
 
-    def _may_have_lent_lock(self, thread: Thread) -> bool:
-        """Inside its `with` block it may have released the lock, for another of the program's threads to take."""
+    def _may_have_lent_lock(self, thread: Thread, address: int | None) -> bool:
+        """Inside its `with` block it may have released the lock, for another thread that can reach it to take."""
         others = (each for each in self.index.process_of(thread).threads if each is not thread and not each.task)
-        return not all(each.python == () or each.id in self.heartbeats or _serves_launcher(each) for each in others)
+        own = (
+            each for each in others if not (each.python == () or each.id in self.heartbeats or _serves_launcher(each))
+        )
+        return any(not address or each.touches is None or address in each.touches for each in own)
 
     # The vetoes
 
