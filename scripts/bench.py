@@ -165,7 +165,7 @@ def scaling() -> Iterator[Row]:
 def certain_deadlock() -> Iterator[Row]:
     command = [HANGDIAG, "run", "--", sys.executable, str(SCRIPTS.parent / "tests/programs/lock_order_globals.py")]
     seconds = statistics.median(cost_of(command, 124).wall_s for _ in range(3))
-    yield Row("A certain deadlock, start to end", "default options", seconds, 5, " s")
+    yield Row("A proved deadlock, start to end", "default options", seconds, 5, " s")
 
 
 def main() -> int:

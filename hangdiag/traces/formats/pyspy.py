@@ -7,8 +7,8 @@ import msgspec
 from hangdiag.model import Frame, ProcessId, Thread
 from hangdiag.normalise.frames import native_frame, python_frame
 from hangdiag.normalise.redact import mask_arguments
-from hangdiag.traces.assembly.bare_names import restore_packages
 from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.formats.bare_names import restore_packages
 from hangdiag.traces.formats.reader import Reader, Stream, indent
 
 _PROCESS = re.compile(r"(?P<parent>Parent )?Process (?P<pid>\d{1,9}): (?P<command>\S.*)")
