@@ -68,9 +68,8 @@ def _step_lines(step: Step, entry: Span, side: Span, column: int, width: int, ma
     if step.location:
         place = wording.short_place(step.location)
         room = max(30, width - len(_NO_GUTTER) - column - len(place) - len(mark) - 4)
-        detail = wording.source_line(step.location) or (
-            wording.in_function(step.location) if step.location.file else ""
-        )
+        function = wording.in_function(step.location) if step.location.file else ""
+        detail = wording.source_line(step.location) or function
         lines.append([*under, Span(place, "cyan"), Span("  " + printable(detail, room), "dim")])
     if mark:
         lines[-1].append(Span("  " + mark, "bold red"))

@@ -30,18 +30,13 @@ def render(diagnosis: Diagnosis) -> str:
         name = subject + diagnosis.verdict
         case = ElementTree.SubElement(suite, "testcase", classname="hangdiag", name=name, time=seconds)
         if diagnosis.trigger in ("timeout", "stall"):
-            detail = ElementTree.SubElement(
-                case, "failure", type=diagnosis.trigger, message=wording.headline(diagnosis)
-            )
+            headline = wording.headline(diagnosis)
+            detail = ElementTree.SubElement(case, "failure", type=diagnosis.trigger, message=headline)
         else:
             detail = ElementTree.SubElement(case, "system-out")
         detail.text = plain_text(diagnosis)
-    totals = {
-        "tests": str(len(suite)),
-        "failures": str(len(suite.findall("*/failure"))),
-        "errors": "0",
-        "time": seconds,
-    }
+    failures = suite.findall("*/failure")
+    totals = {"tests": str(len(suite)), "failures": str(len(failures)), "errors": "0", "time": seconds}
     suite.attrib.update(totals)
     root = ElementTree.Element("testsuites", totals)
     root.append(suite)

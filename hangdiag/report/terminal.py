@@ -70,12 +70,7 @@ class _Layout:
     def lines(self, page: Path | None) -> list[Line]:
         findings = self.diagnosis.findings
         heading = self._heading()
-        blocks = [
-            self._answer(findings[0]) if findings else self._no_answer(),
-            self._picture(findings[0]) if findings else [],
-            self._background(findings[0]) if findings else [],
-            self._remainder(page),
-        ]
+        blocks = [*(self._finding(findings[0]) if findings else [self._no_answer()]), self._remainder(page)]
         left_out: set[str] = set()
         for label in _DISPENSABLE:
             if len(heading) + len(_labelled(blocks, left_out)) > _LINE_BUDGET:
@@ -94,38 +89,35 @@ class _Layout:
             lines += console.wrap([Span(circumstances, "dim")], self.width, [Span(" " * len(_PREFIX))])
         return lines
 
-    def _answer(self, finding: Finding) -> list[Section]:
+    def _finding(self, finding: Finding) -> list[list[Section]]:
         where = []
         if finding.location:
             where.append([Span(wording.full_place(finding.location), "bold cyan")])
             if source := wording.source_line(finding.location):
                 where.append([Span("    " + clip(source, self.body_width - 4), "bold")])
-        return [
+        answer = [
             ("Cause" if self.diagnosis.verdict == "stuck" else "Likely", self._prose([finding.summary])),
             ("Test", self._text(wording.running_test(self.diagnosis))),
             ("At", where),
             ("Fix", self._prose([finding.fix])),
         ]
+        picture = [
+            ("Ranks", drawing.rank_lines(finding, self.body_width, self.glyphs, limit=5)),
+            ("Chain", drawing.chain_lines(finding, self.body_width, self.glyphs, limit=4 if finding.ranks else 5)),
+            ("Stack", self._text(_call_path(finding, self.diagnosis.snapshot, 2 * self.body_width - 30))),
+        ]
+        background = [
+            ("Why", self._prose([finding.why])),
+            ("Seen", self._prose(wording.first_few(finding.evidence, 3))),
+            ("See", self._text("  ".join(map(printable, finding.links[:3])))),
+        ]
+        return [answer, picture, background]
 
     def _no_answer(self) -> list[Section]:
         return [
             ("Test", self._text(wording.running_test(self.diagnosis))),
             ("Working", self._prose(wording.first_few([*map(wording.group_phrase, self.diagnosis.working)], 5))),
             ("Next", self._prose([wording.advice_without_finding(self.diagnosis)])),
-        ]
-
-    def _picture(self, finding: Finding) -> list[Section]:
-        return [
-            ("Ranks", drawing.rank_lines(finding, self.body_width, self.glyphs, limit=5)),
-            ("Chain", drawing.chain_lines(finding, self.body_width, self.glyphs, limit=4 if finding.ranks else 5)),
-            ("Stack", self._text(_call_path(finding, self.diagnosis.snapshot, 2 * self.body_width - 30))),
-        ]
-
-    def _background(self, finding: Finding) -> list[Section]:
-        return [
-            ("Why", self._prose([finding.why])),
-            ("Seen", self._prose(wording.first_few(finding.evidence, 3))),
-            ("See", self._text("  ".join(map(printable, finding.links[:3])))),
         ]
 
     def _remainder(self, page: Path | None) -> list[Section]:

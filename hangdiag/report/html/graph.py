@@ -59,7 +59,7 @@ def draw(finding: Finding) -> Picture | None:
     y = 10
     for step in abridge(finding.chain, _STEP_LIMIT):
         if isinstance(step, int):
-            boxes.append(_note(y, f"{plural(step, 'more link')}"))
+            boxes.append(_note(y, plural(step, "more link")))
             y += boxes[-1].height
             arrows.append(Arrow(f"M64 {y}v22", "", []))
             y += 24
