@@ -16,6 +16,7 @@ _KEPT_CHARACTERS = 500
 _PROGRAM_NAME = re.compile(r"[Pp]ython[\d.]*t?|pytest|pt_main_thread")
 _THREAD_ENTRIES = frozenset({"start_thread", "thread_start", "_pthread_start", "start_wqthread", "pythread_wrapper"})
 _MAIN_ENTRIES = frozenset({"Py_RunMain", "Py_BytesMain", "Py_Main", "pymain_main", "__libc_start_main", "main"})
+_PYTHON_MAIN_ENTRIES = ("<module>", "_run_module_as_main", "_shutdown")
 
 
 def kept(text: str) -> str:
@@ -25,6 +26,10 @@ def kept(text: str) -> str:
 
 def kept_source(line: str) -> str:
     return mask_source(line.strip())[:_KEPT_CHARACTERS]
+
+
+def starts_thread(frame: Frame) -> bool:
+    return frame.module == "threading" and "bootstrap" in frame.name
 
 
 @dataclass(eq=False)
@@ -75,13 +80,9 @@ class Stack:
             return True
         outermost = self.python[-1] if self.python else None
         entries = {frame.function for frame in list(self.native)[-8:]}
-        if entries & _THREAD_ENTRIES or (
-            outermost and outermost.module == "threading" and "bootstrap" in outermost.name
-        ):
+        if entries & _THREAD_ENTRIES or (outermost and starts_thread(outermost)):
             return False
-        if entries & _MAIN_ENTRIES or (
-            outermost and outermost.name in ("<module>", "_run_module_as_main", "_shutdown")
-        ):
+        if entries & _MAIN_ENTRIES or (outermost and outermost.name in _PYTHON_MAIN_ENTRIES):
             return True
         return None
 

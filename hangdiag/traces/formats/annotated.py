@@ -3,9 +3,9 @@
 import re
 
 from hangdiag.normalise.frames import python_frame
-from hangdiag.traces.dumps import Dump, Stack, kept, kept_source
+from hangdiag.traces.dumps import Stack, kept, kept_source
 from hangdiag.traces.formats.exceptions import CHAIN_MARKS, exception_name, join_chain, set_raised
-from hangdiag.traces.formats.reader import Reader, Stream, is_pointer
+from hangdiag.traces.formats.reader import Reader, is_pointer
 
 _PATH = r"(?P<file>(?:[A-Za-z]:)?[^\s:\"'(]{1,500}\.pyx?|<[^>]{1,100}>)"
 _PYTEST_TITLE = re.compile(r"_{3,200} (?:ERROR at (?:setup|teardown) of )?(\S.{0,300}?) _{3,200}$")
@@ -15,13 +15,10 @@ _CALL = re.compile(r"(?:> +)?(?:[\w, ]{1,100} = |return |await )?[\w.]{1,200}\(.
 _NOT_SOURCE = re.compile(r"\w+ {2,}= |_ _ _")
 
 _NOTEBOOK_HEADER = re.compile(r"(?:[\w.]{1,200} +|╭─+ )Traceback \(most recent call last\)(?: ─+╮)?$")
-_NOTEBOOK_PLACES = tuple(
-    re.compile(pattern)
-    for pattern in (
-        rf"File {_PATH}:(?P<line>\d{{1,9}})(?:, in (?P<function>[\w.<>]+)|$)",
-        r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?,?(?: in (?P<function>[\w.<>]+))?",
-        rf"│? ?{_PATH}(?::(?P<line>\d{{1,9}}))? in (?P<function>[\w.<>]+)",
-    )
+_NOTEBOOK_PLACES = (
+    re.compile(rf"File {_PATH}:(?P<line>\d{{1,9}})(?:, in (?P<function>[\w.<>]+)|$)"),
+    re.compile(r"(?:Cell|Input) (?P<file>In ?\[\d+\]),(?: line (?P<line>\d{1,9}))?,?(?: in (?P<function>[\w.<>]+))?"),
+    re.compile(rf"│? ?{_PATH}(?::(?P<line>\d{{1,9}}))? in (?P<function>[\w.<>]+)"),
 )
 _FOLDED_PLACE = re.compile(r"(?:[A-Za-z]:)?[/\\]\S{1,500}(?: in)?")
 _MARKED_SOURCE = re.compile(r"(?:-{1,6}>|│? ?❱) *(?P<line>\d{1,9}) [ │]*(?P<source>.*)")
@@ -29,48 +26,39 @@ _NUMBERED_SOURCE = re.compile(r"\d{1,9}(?: |$)|\(\.\.\.\)|[│╰]")
 
 
 class _Redrawn(Reader):
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self.stack: Stack | None = None
-        self.is_chained = False
-        self._dump: Dump | None = None
-
-    def pause(self) -> None:
-        self.stack = None
+    is_chained = False
 
     def begin(self, test: str | None = None) -> Stack:
         if self.is_chained and self._dump:
-            self.stack = Stack()
+            self._stack = Stack()
         else:
-            self._dump = self.new_dump("traceback")
-            self._dump.test = test and kept(test)
-            self.stack = self.new_stack(self._dump, Stack(is_main=True))
+            dump = self.new_dump("traceback")
+            dump.test = test and kept(test)
+            self._stack = self.new_stack(dump, Stack(is_main=True))
         self.is_chained = False
-        return self.stack
+        return self._stack
 
     def end(self, raised: str | None) -> None:
-        if self.stack and self._dump:
-            set_raised(self.stack, raised)
-            if self.stack is not self._dump.stacks[0]:
-                self._dump.stacks[0] = join_chain(self._dump.stacks[0], self.stack)
-        self.stack = None
+        if self._stack and self._dump:
+            set_raised(self._stack, raised)
+            if self._stack is not self._dump.stacks[0]:
+                self._dump.stacks[0] = join_chain(self._dump.stacks[0], self._stack)
+        self._stack = None
 
 
 class PytestReader(_Redrawn):
     """In the long style a frame's place comes after its source and the exception; in the short style, before."""
 
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self._test: str | None = None
-        self._function: str | None = None
-        self._source: str | None = None
-        self._raised: str | None = None
-        self._is_short = self._wants_source = False
+    _test: str | None = None
+    _function: str | None = None
+    _source: str | None = None
+    _raised: str | None = None
+    _is_short = _wants_source = False
 
     def read(self, line: str) -> bool:
         text = line.strip()
         if title := _PYTEST_TITLE.match(text):
-            self._test, self.stack, self.is_chained = title[1], None, False
+            self._test, self._stack, self.is_chained = title[1], None, False
             self._function = self._source = self._raised = None
         elif place := _PYTEST_PLACE.match(text):
             self._add(place)
@@ -85,7 +73,7 @@ class PytestReader(_Redrawn):
         return True
 
     def _add(self, place: re.Match[str]) -> None:
-        stack = self.stack or self.begin(self._test)
+        stack = self._stack or self.begin(self._test)
         self._is_short = self._wants_source = bool(place["function"])
         is_code = self._function or _CALL.fullmatch(self._source or "")  # Its `def` may have been cut off.
         source = kept_source(self._source) if self._source and is_code and not self._is_short else None
@@ -99,24 +87,22 @@ class PytestReader(_Redrawn):
         wanted, self._wants_source = self._wants_source, False
         if text.startswith("_ _ _"):
             self._is_short, self._function = False, None
-        elif self.stack and wanted:
-            self.stack.set_source(text, inner=True)
+        elif self._stack and wanted:
+            self._stack.set_source(text, inner=True)
         elif raised := exception_name(text):
             self._raised = self._raised or raised
-            if not (self.stack and self._is_short):
+            if not (self._stack and self._is_short):
                 return False
             self.end(raised)
         elif not self._raised and not _NOT_SOURCE.match(text):
             if self._function is None and (definition := _DEFINITION.match(text)):
                 self._function = definition[1]
             self._source = text
-        return self.stack is not None and not text.startswith(("File ", "Traceback", "~~", "--", "==", "++"))
+        return self._stack is not None and not text.startswith(("File ", "Traceback", "~~", "--", "==", "++"))
 
 
 class NotebookReader(_Redrawn):
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self._folded = ""  # The start of a place that rich went on with in the box's next row.
+    _folded = ""  # The start of a place that rich went on with in the box's next row.
 
     def _unfolded(self, text: str) -> str:
         begun, self._folded = self._folded, ""
@@ -136,16 +122,16 @@ class NotebookReader(_Redrawn):
             self.is_chained = True
             return False
         elif place := next(filter(None, (pattern.match(text) for pattern in _NOTEBOOK_PLACES)), None):
-            if self.stack is None and not text.startswith(("File ", "Cell ", "│")) and "(" not in text:
+            if self._stack is None and not text.startswith(("File ", "Cell ", "│")) and "(" not in text:
                 return False
             file = f"<ipython {place['file']}>" if place["file"].endswith("]") else place["file"]
             function = "<module>" if (place["function"] or "<cell").startswith("<cell") else place["function"]
-            (self.stack or self.begin()).add(python_frame(function, file, int(place["line"] or 0)), inner=True)
-        elif self.stack is None or not self.stack.python:
+            (self._stack or self.begin()).add(python_frame(function, file, int(place["line"] or 0)), inner=True)
+        elif self._stack is None or not self._stack.python:
             return False
         elif marked := _MARKED_SOURCE.match(text):
-            frame, source = self.stack.python[0], kept_source(marked["source"].rstrip("│"))
-            self.stack.python[0] = python_frame(frame.function, frame.file, int(marked["line"]), source)
+            frame, source = self._stack.python[0], kept_source(marked["source"].rstrip("│"))
+            self._stack.python[0] = python_frame(frame.function, frame.file, int(marked["line"]), source)
         elif raised := exception_name(text):
             self.end(raised)
         else:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from hangdiag.model import Frame, Task
 from hangdiag.normalise.frames import python_frame
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream
 
 _ROW = re.compile(r"(?P<tid>\d{1,19}) +(?P<task>0x[0-9a-f]{6,16}) +(?P<middle>\S.*) (?P<awaiter>0x[0-9a-f]{1,16})$")
@@ -30,7 +30,6 @@ _FILES = {
 class AsyncioReader(Reader):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._dump: Dump | None = None
         self._tasks: dict[str, Stack] = {}
         self._path: list[tuple[int, Stack, int]] = []  # Column, task, and the depth in its stack.
 
@@ -53,9 +52,9 @@ class AsyncioReader(Reader):
         self._dump, self._tasks, self._path = None, {}, []
 
     def _task(self, label: str, name: str | None) -> Stack:
-        self._dump = self._dump or self.new_dump("asyncio", lists_all_threads=True)
+        dump = self._dump or self.new_dump("asyncio", lists_all_threads=True)
         if label not in self._tasks:
-            self._tasks[label] = self.new_stack(self._dump, Stack(label=label, task=Task()))
+            self._tasks[label] = self.new_stack(dump, Stack(label=label, task=Task()))
         task = self._tasks[label]
         task.name = name or task.name
         return task

@@ -31,15 +31,13 @@ class DebuggerReader(Reader):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self.current: Stack | None = None
-        self._dump: Dump | None = None
         self._threads: dict[str, Stack] = {}
         self._runs: list[_Run] = []
         self._run: _Run | None = None
 
     @property
     def dump(self) -> Dump:
-        self._dump = self._dump or self.new_dump(self.tool)
-        return self._dump
+        return self._dump or self.new_dump(self.tool)
 
     def attach(self, pid: int | None) -> None:
         """A session begins, or at least says which process it is about."""

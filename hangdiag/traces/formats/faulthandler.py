@@ -3,7 +3,7 @@
 import re
 
 from hangdiag.normalise.frames import native_frame
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream, file_line, frame_of, message
 
 _THREAD = re.compile(
@@ -20,8 +20,6 @@ _CRASHES = ("Segmentation fault", "Bus error", "Illegal instruction", "Floating"
 class FaulthandlerReader(Reader):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._dump: Dump | None = None
-        self._stack: Stack | None = None
         self._current: Stack | None = None
         self._idents: set[int | None] = set()
         self._is_doubled = False
@@ -34,17 +32,14 @@ class FaulthandlerReader(Reader):
             self._start_thread(thread)
         elif _TIMEOUT.match(text) or _FATAL.match(text):
             self._stack, self._idents = None, set()
-            self._dump = self.new_dump("faulthandler", lists_all_threads=True)
+            dump = self.new_dump("faulthandler", lists_all_threads=True)
             if (fatal := _FATAL.match(text)) and fatal[1].startswith(_CRASHES):
-                self._dump.messages.append(message("crash", text, signal=fatal[1][:40]))
+                dump.messages.append(message("crash", text, signal=fatal[1][:40]))
         elif (binary := _BINARY.match(text)) and self._current:
             self._current.add(native_frame(binary["symbol"], binary["library"]), native=True)
         else:
             return text in ("Garbage-collecting", "<no Python frame>") and self._stack is not None
         return True
-
-    def pause(self) -> None:
-        self._stack = None
 
     def _start_thread(self, thread: re.Match[str]) -> None:
         ident = int(thread["ident"], 16) if thread["ident"] else None
@@ -66,9 +61,7 @@ class FaulthandlerReader(Reader):
             self._current = self._stack
 
     def _add(self, match: re.Match[str]) -> None:
-        if self._stack is None:
-            self._dump = self._dump or self.new_dump("faulthandler")
-            self._stack = self.new_stack(self._dump)
+        self._stack = self._stack or self.new_stack(self._dump or self.new_dump("faulthandler"))
         frame = frame_of(match)
         if not (self._is_doubled and frame in list(self._stack.python)[-3:]):
             self._stack.add(frame)

@@ -3,7 +3,7 @@
 import re
 
 from hangdiag.traces.dumps import Dump, Stack
-from hangdiag.traces.formats.reader import Reader, Stream, message
+from hangdiag.traces.formats.reader import Reader, message
 
 _HUNG = re.compile(
     r'INFO: task "?(?P<name>.{1,40}?)"?:(?P<tid>\d{1,9}) blocked (?:in I/O wait )?for more than (\d{1,9})'
@@ -14,14 +14,9 @@ _FRAME = re.compile(r"(?:^|[ (])(?P<stale>\? )?(?P<function>[A-Za-z_]\w{0,100})[
 
 
 class KernelReader(Reader):
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self._dump: Dump | None = None
-
     def read(self, line: str) -> bool:
         if "task" in line and (hung := _HUNG.search(line)):
-            seconds = int(hung[3])
-            self._start(hung).messages.append(message("hung-task", line[hung.start() :], seconds=seconds))
+            self._start(hung).messages.append(message("hung-task", line[hung.start() :], seconds=int(hung[3])))
         elif "state:D" in line and (task := _TASK.search(line)):
             dump = self._dump if self._dump and self._dump.stacks[0].tid == int(task["tid"]) else self._start(task)
             dump.pid = int(task["pid"] or task["tid"])
@@ -40,7 +35,7 @@ class KernelReader(Reader):
         self._dump = None
 
     def _start(self, task: re.Match[str]) -> Dump:
-        dump = self._dump = self.new_dump("kernel")
+        dump = self.new_dump("kernel")
         dump.pid, dump.name, dump.platform = int(task["tid"]), task["name"], "linux"
         self.new_stack(dump, Stack(tid=int(task["tid"]), name=task["name"], state="disk"))
         return dump

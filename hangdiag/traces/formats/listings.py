@@ -4,7 +4,7 @@ import re
 
 from hangdiag.model import Task
 from hangdiag.normalise.frames import native_frame
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream, has_source, indent, is_pointer, traceback_frame
 
 _HEADINGS = {
@@ -23,9 +23,7 @@ _NATIVE = re.compile(r'\(C\) File "(?P<file>[^"]{0,1000})", line (?P<line>\d{1,9
 class ListingReader(Reader):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._dump: Dump | None = None
         self._seen: set[object] = set()
-        self._stack: Stack | None = None
         self._wants_source = False
         self._frame_indent = 0
 
@@ -52,9 +50,6 @@ class ListingReader(Reader):
             return False
         self._wants_source = wants_source and not text
         return is_pointer(line) or indent(line) > self._frame_indent > 0
-
-    def pause(self) -> None:
-        self._stack = None
 
     def _read_frame(self, stack: Stack, text: str) -> bool:
         if native := _NATIVE.match(text):

@@ -1,7 +1,7 @@
 """Log lines that bear on a hang, most of them from torch.distributed."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hangdiag.model import Collective, MessageKind, Scalar
 from hangdiag.normalise.frames import python_frame
@@ -11,8 +11,7 @@ from hangdiag.traces.formats.reader import Reader, Stream, message
 _N = r"\d{1,18}"
 
 
-@dataclass(frozen=True)
-class _Known:
+class _Known(NamedTuple):
     kind: MessageKind
     words: str  # Found literally, which is what makes a large log quick to search.
     details: tuple[str, ...] = ()  # Each is searched for in the line; its named groups become the message's values.
@@ -28,7 +27,7 @@ _PROGRESS = (
     rf"ast enqueued (?:NCCL )?work: (?P<enqueued>-?{_N})",
     rf"last completed (?:NCCL )?work: (?P<completed>-?{_N})",
 )
-_JOINED = (rf"(?P<joined>{_N})/(?P<world_size>{_N}) clients joined",)
+_BARRIER = (rf"world_size=(?P<world_size>{_N})", rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})")
 _ERROR_FRAME = (r"frame [\w./-]{0,100}#\d{1,7}: c10d::",)  # Of a C++ error, whose message may have been cut off.
 MESSAGES = (
     _Known("collective-timeout", "collective operation timeout", _WORK),
@@ -68,7 +67,7 @@ MESSAGES = (
             r"ncclUniqueId from \[(?P<missing>\d{1,7})\]",
         ),
     ),
-    _Known("rendezvous-timeout", "waiting for clients.", _JOINED),
+    _Known("rendezvous-timeout", "waiting for clients.", (rf"(?P<joined>{_N})/(?P<world_size>{_N}) clients joined",)),
     _Known("rendezvous-timeout", "wait timeout after", (rf"after (?P<timeout_ms>{_N})ms, keys",)),
     _Known(
         "rendezvous-timeout", "client socket has timed out", (r"timed out", r"connect to \((?P<address>[^)]{1,200})\)")
@@ -78,22 +77,9 @@ MESSAGES = (
     _Known(
         "rendezvous-timeout",
         "Timed out initializing process group",
-        (
-            r"barrier",
-            r"on rank:? (?P<rank>\d{1,7})",
-            rf"world_size=(?P<world_size>{_N})",
-            rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
-        ),
+        (r"barrier", r"on rank:? (?P<rank>\d{1,7})", *_BARRIER),
     ),
-    _Known(
-        "rendezvous-timeout",
-        "Waiting in store based barrier",
-        (
-            r"for rank: (?P<rank>\d{1,7})",
-            rf"world_size=(?P<world_size>{_N})",
-            rf"(?:worker_count|num_workers_joined)=(?P<joined>{_N})",
-        ),
-    ),
+    _Known("rendezvous-timeout", "Waiting in store based barrier", (r"for rank: (?P<rank>\d{1,7})", *_BARRIER)),
     _Known("collective-timeout", "WorkNCCL::checkTimeout", _ERROR_FRAME),
     _Known("rendezvous-error", "::broadcastUniqueNCCLID", _ERROR_FRAME),
     _Known("rendezvous-error", "TCPStore::doWait", _ERROR_FRAME),
@@ -118,14 +104,10 @@ class LogReader(Reader):
         if not _ANY_MESSAGE.search(line):
             return False
         for known in MESSAGES:
-            values = _values(known, line) if known.words in line else None
-            if values is not None:
+            if known.words in line and (values := _values(known, line)) is not None:
                 self._add(known.kind, line, values)
                 return True
         return False
-
-    def pause(self) -> None:
-        pass
 
     def _add(self, kind: MessageKind, line: str, values: dict[str, Scalar]) -> None:
         # A message's own "Rank" counts within its group, so the launcher's label comes first.
@@ -155,10 +137,6 @@ class LogReader(Reader):
 class RecordedStackReader(Reader):
     """Flight Recorder's "Stack trace of the failed collective": where the rank started it."""
 
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self._stack: Stack | None = None
-
     def read(self, line: str) -> bool:
         frame = RECORDED_FRAME.match(line.strip())
         if not frame:
@@ -167,9 +145,6 @@ class RecordedStackReader(Reader):
             self._stack = self.new_stack(self.new_dump("flight-recorder"), Stack(is_main=True))
         self._stack.add(python_frame(frame[2], frame[3], int(frame[4])))
         return True
-
-    def pause(self) -> None:
-        self._stack = None
 
 
 def _values(known: _Known, line: str) -> dict[str, Scalar] | None:

@@ -8,7 +8,7 @@ from hangdiag.model import Frame, ProcessId, Thread
 from hangdiag.normalise.frames import native_frame, python_frame
 from hangdiag.normalise.redact import mask_arguments
 from hangdiag.traces.assembly.bare_names import restore_packages
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream, indent
 
 _PROCESS = re.compile(r"(?P<parent>Parent )?Process (?P<pid>\d{1,9}): (?P<command>\S.*)")
@@ -70,7 +70,6 @@ class PySpyJsonReader(Reader):
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._dump: Dump | None = None
         self._lines: list[str] = []
         self._depth = 0
 
@@ -105,17 +104,13 @@ class PySpyJsonReader(Reader):
         for thread in threads:
             dump = self._dump
             if dump is None or dump.pid != thread.pid or dump.stacks[0].ident == thread.thread_id:
-                dump = self._dump = self.new_dump("py-spy", lists_all_threads=True)
+                dump = self.new_dump("py-spy", lists_all_threads=True)
                 dump.pid = thread.pid
             self.new_stack(dump, _stack(thread))
 
 
 class PySpyReader(Reader):
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream)
-        self._dump: Dump | None = None
-        self._stack: Stack | None = None
-        self._locals_indent: int | None = None
+    _locals_indent: int | None = None
 
     def read(self, line: str) -> bool:
         text = line.strip()
@@ -164,16 +159,14 @@ class PySpyReader(Reader):
         )
         dump = self._dump
         if dump is None or (stack.name == "MainThread" and any(s.name == "MainThread" for s in dump.stacks)):
-            dump = self._dump = self.new_dump("py-spy", lists_all_threads=True)
+            dump = self.new_dump("py-spy", lists_all_threads=True)
         self._stack = self.new_stack(dump, stack)
 
     def _read_frame(self, text: str) -> bool:
         frame, is_native = _frame(text)
         if frame is None or (self._stack is None and is_native and frame.module is None):
             return False
-        if self._stack is None:
-            self._dump = self._dump or self.new_dump("py-spy")
-            self._stack = self.new_stack(self._dump)
+        self._stack = self._stack or self.new_stack(self._dump or self.new_dump("py-spy"))
         self._stack.add(frame, native=is_native)
         return True
 

@@ -33,14 +33,16 @@ class Reader(ABC):
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
+        self._dump: Dump | None = None  # The one that is being read.
+        self._stack: Stack | None = None  # The one that the next frame continues.
 
     @abstractmethod
     def read(self, line: str) -> bool:
         """Whether the line belongs to this format."""
 
-    @abstractmethod
     def pause(self) -> None:
         """Something else has begun, so later lines do not continue the open stack."""
+        self._stack = None
 
     def finish(self) -> None:
         self.pause()
@@ -49,7 +51,7 @@ class Reader(ABC):
         stream = self.stream
         rank = stream.heading_rank if stream.rank is None else stream.rank
         dump = Dump(tool, lists_all_threads=lists_all_threads, stream=stream.key, rank=rank, labelled_pid=stream.pid)
-        stream.heading_rank = None
+        self._dump, stream.heading_rank = dump, None
         stream.dumps.append(dump)
         return dump
 

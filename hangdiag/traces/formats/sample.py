@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hangdiag.model import ProcessId, Thread
 from hangdiag.normalise.frames import native_frame
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Stack
 from hangdiag.traces.formats.reader import Reader, Stream
 
 _PROCESS = re.compile(r"(?:Process: +|Analysis of sampling )(?P<name>\S.{0,100}?) (?:\[|\(pid )(?P<pid>\d{1,9})[])]")
@@ -44,9 +44,7 @@ class _Node:
 class SampleReader(Reader):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
-        self._dump: Dump | None = None
         self._process: re.Match[str] | None = None
-        self._stack: Stack | None = None
         self._path: list[_Node] = []
         self._skipping = False
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from operator import attrgetter
 
 from hangdiag.model import Frame
-from hangdiag.traces.dumps import Dump, Stack
+from hangdiag.traces.dumps import Dump, Stack, starts_thread
 from hangdiag.traces.formats.exceptions import CHAIN_MARKS, exception_name, join_chain, set_raised
 from hangdiag.traces.formats.reader import Reader, Stream, has_source, indent, is_pointer, traceback_frame
 
@@ -86,14 +86,14 @@ class TracebackReader(Reader):
         return started
 
     def _add(self, frame: Frame, frame_indent: int) -> None:
-        is_entry = frame.name == "_run_module_as_main" or (_starts_thread(frame) and frame.name == "_bootstrap")
+        is_entry = frame.name == "_run_module_as_main" or (starts_thread(frame) and frame.name == "_bootstrap")
         if is_entry and all(each.stack.python for each in self._open):
             self.pause()
         if not self._open:
             self._start(has_header=False)
         owner = self._open[0] if len(self._open) == 1 else max(self._open, key=lambda each: _claim(each, frame))
         if not owner.stack.python and owner.dump and not owner.follows:
-            if _starts_thread(frame):
+            if starts_thread(frame):
                 owner.stack.is_main = False
                 owner.stack.name = self._thread_names.popleft() if self._thread_names else None
             elif _starts_process(frame):
@@ -147,7 +147,7 @@ def _repeats(cut: Stack, earlier: Stack) -> bool:
 def _claim(traceback: _Open, frame: Frame) -> tuple[int, int]:
     """How well the frame continues this traceback."""
     if not traceback.stack.python:
-        is_entry = _starts_thread(frame) or _starts_process(frame) or frame.name in ("<module>", "_run_module_as_main")
+        is_entry = starts_thread(frame) or _starts_process(frame) or frame.name in ("<module>", "_run_module_as_main")
         return 4 if is_entry else 1, -traceback.touched
     caller = traceback.stack.python[0]
     if (caller.file, caller.line) == (frame.file, frame.line):
@@ -159,10 +159,6 @@ def _claim(traceback: _Open, frame: Frame) -> tuple[int, int]:
     return 2 if caller.file == frame.file else 1, traceback.touched
 
 
-def _starts_thread(frame: Frame) -> bool:
-    return frame.module == "threading" and "bootstrap" in frame.name
-
-
 def _starts_process(frame: Frame) -> bool:
     return (frame.module or "").endswith(".process") and frame.name == "_bootstrap"
 
@@ -170,9 +166,9 @@ def _starts_process(frame: Frame) -> bool:
 def _is_upside_down(stack: Stack) -> bool:
     """gdb's py-bt prints the same lines innermost first, and its heading may have been cut off."""
     first, last = stack.python[-1], stack.python[0]
-    if _starts_thread(first) or first.name in ("<module>", "_run_module_as_main"):
+    if starts_thread(first) or first.name in ("<module>", "_run_module_as_main"):
         return False
-    if _starts_thread(last) or last.name == "_run_module_as_main":
+    if starts_thread(last) or last.name == "_run_module_as_main":
         return True
     pairs = list(pairwise(stack.python))
     downward = sum(f"{inner.name}(" in (outer.source or "") for inner, outer in pairs)
