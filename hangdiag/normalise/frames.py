@@ -52,17 +52,12 @@ def native_frame(
     function = symbol_name(symbol or "")
     origin: Origin = "library"
     if module is None:  # gdb names the source file in place of the library, when it has one.
-        is_interpreter = function.startswith(("Py", "_Py", "pymain", "_io_")) or _INTERPRETER_SOURCE.search(file or "")
-        is_system = _SYSTEM_SYMBOL.match(function) or _SYSTEM_SOURCE.search(file or "")
-        origin = (
-            "stdlib"
-            if is_interpreter
-            else "system"
-            if is_system
-            else "unknown"
-            if function == UNKNOWN or library
-            else origin
-        )
+        if function.startswith(("Py", "_Py", "pymain", "_io_")) or _INTERPRETER_SOURCE.search(file or ""):
+            origin = "stdlib"
+        elif _SYSTEM_SYMBOL.match(function) or _SYSTEM_SOURCE.search(file or ""):
+            origin = "system"
+        elif function == UNKNOWN or library:
+            origin = "unknown"
     elif module in ("python", "libpython") or "/lib-dynload/" in (library or ""):
         origin = "stdlib"
     elif _SYSTEM_LIBRARY.fullmatch(module):

@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, AnyStr, Literal, TextIO
 
 from hangdiag.model import Snapshot
 from hangdiag.model.combine import combine
@@ -46,9 +46,9 @@ def read_inputs(paths: Sequence[str], load_report: Callable[[bytes], Snapshot]) 
         try:
             with _opened(path) as (text, kind):
                 if kind == "report":
-                    reports.append(load_report(_whole(text)))
+                    reports.append(load_report(_whole(text, "report").encode()))
                 elif kind == "recorder":
-                    reports.append(flight_recorder.snapshot_of(_whole_bytes(text), path))
+                    reports.append(flight_recorder.snapshot_of(_whole(text.buffer, "dump"), path))
                 else:
                     dumps += read_dumps(text, path, budget)
         except (OSError, zlib.error) as error:
@@ -101,7 +101,7 @@ def _is_binary(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[tuple[io.TextIOWrapper, Literal["report", "recorder", "text"]]]:
+def _opened(path: str) -> Iterator[tuple[TextIO, Literal["report", "recorder", "text"]]]:
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         size = os.fstat(file.fileno()).st_size
         if size > limits.INPUT_BYTES:
@@ -126,17 +126,10 @@ def _measure_decompressed(path: str) -> None:
                     raise _too_large()
 
 
-def _whole(text: io.TextIOWrapper) -> bytes:
-    data = text.read(limits.JSON_BYTES + 1)
+def _whole(file: IO[AnyStr], what: str) -> AnyStr:
+    data = file.read(limits.JSON_BYTES + 1)
     if len(data) > limits.JSON_BYTES:
-        raise BadInput(f"the report is larger than the limit of {limits.JSON_BYTES >> 20} MB")
-    return data.encode()
-
-
-def _whole_bytes(text: io.TextIOWrapper) -> bytes:
-    data = bytes(text.buffer.read(limits.JSON_BYTES + 1))
-    if len(data) > limits.JSON_BYTES:
-        raise BadInput(f"the dump is larger than the limit of {limits.JSON_BYTES >> 20} MB")
+        raise BadInput(f"the {what} is larger than the limit of {limits.JSON_BYTES >> 20} MB")
     return data
 
 

@@ -1,11 +1,9 @@
-"""Dumps into a Snapshot."""
-
 from collections.abc import Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from hangdiag.model import Message, Process, ProcessId, RunningTest, Snapshot, Thread
+from hangdiag.model import Message, MessageKind, Process, ProcessId, RunningTest, Snapshot, Thread
 from hangdiag.traces.assembly.identity import Subject, subjects
 from hangdiag.traces.assembly.merging import merged_stacks
 from hangdiag.traces.dumps import Dump, Stack, kept
@@ -24,13 +22,11 @@ def assemble(dumps: Iterable[Dump]) -> Snapshot | None:
     parents = _parents(found)
     processes, messages, tests = [], list[Message](), []
     for subject in found:
-        parent = parents.get(subject)
-        processes.append(_process(subject, ids[subject], ids[parent] if parent else None))
-        messages += (replace(each, process=ids[subject]) for dump in subject.dumps for each in dump.messages)
-        messages += _repeats(subject, ids[subject])
-        tests += [
-            RunningTest(name=dump.test, phase="call", process=ids[subject]) for dump in subject.dumps if dump.test
-        ]
+        process_id, parent = ids[subject], parents.get(subject)
+        processes.append(_process(subject, process_id, ids[parent] if parent else None))
+        messages += (replace(each, process=process_id) for dump in subject.dumps for each in dump.messages)
+        messages += _repeats(subject, process_id)
+        tests += [RunningTest(name=dump.test, phase="call", process=process_id) for dump in subject.dumps if dump.test]
     return Snapshot(
         trigger="text",
         processes=tuple(processes),
@@ -53,16 +49,11 @@ def _only_failed(subject: Subject) -> bool:
 
 def _repeats(subject: Subject, process_id: ProcessId) -> list[Message]:
     """Whether the main thread moved, when one tool dumped the process more than once."""
-    return [
-        Message(
-            kind="same-in-every-dump" if len(set(places)) == 1 else "moved-between-dumps",
-            text="",
-            process=process_id,
-            values={"dumps": len(places)},
-        )
-        for places in subject.main_places.values()
-        if len(places) > 1
-    ][:1]
+    for places in subject.main_places.values():
+        if len(places) > 1:
+            kind: MessageKind = "same-in-every-dump" if len(set(places)) == 1 else "moved-between-dumps"
+            return [Message(kind=kind, text="", process=process_id, values={"dumps": len(places)})]
+    return []
 
 
 def _process_ids(found: list[Subject]) -> dict[Subject, ProcessId]:
@@ -93,7 +84,10 @@ def _parents(found: list[Subject]) -> dict[Subject, Subject]:
 
 def _process(subject: Subject, process_id: ProcessId, parent: ProcessId | None) -> Process:
     dumps = subject.dumps
-    stacks = _stacks(subject)
+    stacks = [stack for stack in merged_stacks(dumps) if _is_shown(stack) or stack.tid or stack.ident]
+    for stack in stacks:
+        if stack.tid and stack.tid == subject.pid:
+            stack.is_main = True
     name = _last(dump.name for dump in dumps)
     collectives = {(each.operation, each.sequence): each for dump in dumps for each in dump.collectives}
     is_forked = any(stack.is_forked for stack in stacks)
@@ -111,14 +105,6 @@ def _process(subject: Subject, process_id: ProcessId, parent: ProcessId | None) 
         world_size=_last(dump.world_size for dump in dumps),
         collectives=tuple(collectives.values()) or None,
     )
-
-
-def _stacks(subject: Subject) -> list[Stack]:
-    stacks = [stack for stack in merged_stacks(subject.dumps) if _is_shown(stack) or stack.tid or stack.ident]
-    for stack in stacks:
-        if stack.tid and stack.tid == subject.pid:
-            stack.is_main = True
-    return stacks
 
 
 def _threads(stacks: list[Stack], process_id: ProcessId) -> tuple[Thread, ...]:

@@ -88,7 +88,7 @@ def _is_same(subject: Subject, dump: Dump, main: Stack | None, kind: object) -> 
         return not (main and subject.main and _differ(main.ident, subject.main.ident))
     # Containers hand out the same pids, so in another file the same number may be another machine's process.
     if is_repeat and subject.files_by_tool[dump.tool] != dump.stream[0] and dump.rank is None:
-        return _place_of(main) == _place_of(subject.main)
+        return (main and place(main)) == (subject.main and place(subject.main))
     return True
 
 
@@ -117,10 +117,6 @@ def _is_child(dump: Dump, main: Stack | None) -> bool:
 def _program(stack: Stack | None) -> str | None:
     outermost = stack.python[-1] if stack and stack.raised and stack.python else None
     return outermost.file if outermost and outermost.name == "<module>" else None
-
-
-def _place_of(stack: Stack | None) -> Place | None:
-    return place(stack) if stack else None
 
 
 def _differ(one: int | None, other: int | None) -> bool:

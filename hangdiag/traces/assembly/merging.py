@@ -36,15 +36,11 @@ def merged_stacks(dumps: list[Dump]) -> list[Stack]:
             if dump.tool != "traceback" or not same:
                 stacks[thread] = dump.tool
             known |= dict.fromkeys(_keys(thread, dump), thread)
-        _carry_over_waiters(became)
+        for stack, thread in became.items():
+            thread.awaited_by = [became[waiter] for waiter in stack.awaited_by] or thread.awaited_by
         if _is_whole(dump, became):
             stacks = {stack: tool for stack, tool in stacks.items() if tool != dump.tool or stack in shown}
     return list(stacks)
-
-
-def _carry_over_waiters(became: dict[Stack, Stack]) -> None:
-    for stack, thread in became.items():
-        thread.awaited_by = [became[waiter] for waiter in stack.awaited_by] or thread.awaited_by
 
 
 def _keys(stack: Stack, dump: Dump) -> Iterator[object]:
@@ -63,9 +59,8 @@ def _keys(stack: Stack, dump: Dump) -> Iterator[object]:
 
 
 def _may_be(known: Stack, stack: Stack) -> bool:
-    return not (known.tid and stack.tid and known.tid != stack.tid) and not (
-        known.ident and stack.ident and known.ident != stack.ident
-    )
+    pairs = ((known.tid, stack.tid), (known.ident, stack.ident))
+    return not any(one and other and one != other for one, other in pairs)
 
 
 def _says_less(later: Stack, known: Stack) -> bool:

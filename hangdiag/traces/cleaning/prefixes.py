@@ -102,12 +102,10 @@ def _peel_unknown(lines: list[Line]) -> None:
             continue
         if record[0].startswith("#") and lead == line.text[: record.start()]:  # "owner#2"
             lead = lead.rstrip("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_./-").rstrip()
-        if record["frame"]:
-            lead = lead.rstrip(" │") if record[0][0] in "└├" else lead
-            if lead:
-                shapes[_shape(lead)] += 1
-                cuts[index] = len(lead)
-        elif not _OWN_LEAD.fullmatch(line.text[: record.start()]) or lead == "File":
+        if record[0][0] in "└├":
+            lead = lead.rstrip(" │")
+        is_prefix = lead if record["frame"] else lead == "File" or not _OWN_LEAD.fullmatch(line.text[: record.start()])
+        if is_prefix:
             shapes[_shape(lead)] += 1
             cuts[index] = len(lead)
     repeated = sorted((shape for shape, count in shapes.most_common(_MOST_SHAPES) if count > 1), key=len, reverse=True)

@@ -1,7 +1,6 @@
 """Join again the lines that a terminal or a mail program broke."""
 
 import re
-from collections import Counter
 from itertools import pairwise
 
 from hangdiag.traces.cleaning.prefixes import prefix_length
@@ -68,13 +67,13 @@ def unwrap_words(lines: list[str]) -> list[str]:
 
 def _width(lines: list[str]) -> int | None:
     """The length that no line of a dump exceeds, if lines of that length go on in the next."""
-    lengths = Counter(len(line) for line in lines if len(line) >= _NARROWEST)
-    if not lengths:
+    longest_first = sorted((line for line in lines if len(line) >= _NARROWEST), key=len, reverse=True)[:2000]
+    if not longest_first:
         return None
-    longest_first = sorted(lines, key=len, reverse=True)[:2000]
-    width = next((len(line) for line in longest_first if len(line) >= _NARROWEST and _opens_record(line)), 0)
     # Only source lines, or the middles of long lines, may have been long enough to reach the edge.
-    width = max(lengths) if max(lengths) in _USUAL_WIDTHS else width
+    width = len(longest_first[0])
+    if width not in _USUAL_WIDTHS:
+        width = next((len(line) for line in longest_first if _opens_record(line)), 0)
     broken = {line for line, after in pairwise(lines) if len(line) == width and _rest(line, after) is not None}
     is_common = width in _USUAL_WIDTHS or len({line for line in lines if len(line) == width}) > 1
     is_wrapped = any(is_common or _is_unfinished(line) for line in broken)
