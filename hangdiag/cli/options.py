@@ -1,6 +1,7 @@
 """Options that commands share. A flag wins over HANGDIAG_<OPTION>, and that over [tool.hangdiag]."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -9,13 +10,18 @@ from click.shell_completion import CompletionItem
 from hangdiag.watch import settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-DEFAULTS = settings.Settings()
+_DEFAULTS = settings.Settings()._asdict() | {"rules": (), "json": False, "watch": False}
 
 
 def setting(
-    name: str, *declarations: str, fallback: Any = None, convert: Callable[[Any], Any] | None = None, **attributes: Any
+    name: str,
+    *declarations: str,
+    has_default: bool = True,
+    convert: Callable[[Any], Any] | None = None,
+    **attributes: Any,
 ) -> Callable[[Command], Command]:
     """The option `--NAME`, which settings.PARSERS[NAME] reads wherever it was given."""
+    fallback = _DEFAULTS[name.replace("-", "_")] if has_default else None
 
     def resolve(context: click.Context, _: click.Parameter, given: object) -> Any:
         if context.resilient_parsing:
@@ -30,10 +36,8 @@ def setting(
     return click.option(*(declarations or [f"--{name}"]), default=None, callback=resolve, **attributes)
 
 
-def switch(
-    name: str, help: str, parameter: str | None = None, *, fallback: bool = False
-) -> Callable[[Command], Command]:
-    return setting(name, f"--{name}/--no-{name}", parameter or name.replace("-", "_"), fallback=fallback, help=help)
+def switch(name: str, help: str, parameter: str | None = None) -> Callable[[Command], Command]:
+    return setting(name, f"--{name}/--no-{name}", parameter or name.replace("-", "_"), help=help)
 
 
 def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
@@ -41,21 +45,16 @@ def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list
 
 
 stall_option = setting(
-    "stall",
-    fallback=DEFAULTS.stall,
-    metavar="DURATION",
-    help="No progress for this long is a stall: 90, 1.5s, 10m, 2h.  [default: 30s]",
+    "stall", metavar="DURATION", help="No progress for this long is a stall: 90, 1.5s, 10m, 2h.  [default: 30s]"
 )
+_report_dir = partial(setting, "report-dir", metavar="DIR", shell_complete=_complete("dir"))
 # Gives `report_dir`, which is None unless the user set it.
-report_dir_option = setting(
-    "report-dir", metavar="DIR", shell_complete=_complete("dir"), help="Also write the report's files to this folder."
-)
+report_dir_option = _report_dir(has_default=False, help="Also write the report's files to this folder.")
 # Gives `signatures`, already parsed.
 rules_option = setting(
     "rules",
     "--rules",
     "signatures",
-    fallback=(),
     convert=settings.load_signatures,
     multiple=True,
     metavar="FILE",
@@ -65,16 +64,9 @@ rules_option = setting(
 sudo_option = switch("sudo", "Run the stack collectors, and nothing else, through `sudo -n`.")
 json_option = switch("json", "Print report.json on stdout in place of the text.", "as_json")
 _CAPTURE_OPTIONS: tuple[Callable[[Any], Any], ...] = (
-    setting(
-        "report-dir",
-        fallback=DEFAULTS.report_dir,
-        metavar="DIR",
-        shell_complete=_complete("dir"),
-        help=f"Where to write a report. An earlier one is kept.  [default: {DEFAULTS.report_dir}]",
-    ),
+    _report_dir(help=f"Where to write a report. An earlier one is kept.  [default: {_DEFAULTS['report_dir']}]"),
     setting(
         "native",
-        fallback=DEFAULTS.native,
         type=click.Choice(settings.NATIVE),
         help="Where native stacks come from. auto takes them only where they can change the diagnosis."
         "  [default: auto]",

@@ -20,7 +20,6 @@ Send hangdiag SIGUSR1 for a report at any time. A job that has a handler for it 
 @options.setting("timeout", metavar="DURATION", help="Diagnose and end the job at this deadline, whatever it is doing.")
 @options.setting(
     "on-stall",
-    fallback=options.DEFAULTS.on_stall,
     type=click.Choice(ON_STALL),
     help="auto ends the job only for a proved deadlock; kill, at any stall; report, never.  [default: auto]",
 )
@@ -30,16 +29,9 @@ Send hangdiag SIGUSR1 for a report at any time. A job that has a handler for it 
     help="End a job that stays stalled this long after its report, proved or not. 0: at once.",
 )
 @options.setting(
-    "grace",
-    fallback=options.DEFAULTS.grace,
-    metavar="DURATION",
-    help="The time between SIGTERM and SIGKILL when hangdiag ends a job.  [default: 3s]",
+    "grace", metavar="DURATION", help="The time between SIGTERM and SIGKILL when hangdiag ends a job.  [default: 3s]"
 )
-@options.switch(
-    "adopt-orphans",
-    "Become the parent of the job's orphans, so as to read and end them.  [default: on]",
-    fallback=options.DEFAULTS.adopt_orphans,
-)
+@options.switch("adopt-orphans", "Become the parent of the job's orphans, so as to read and end them.  [default: on]")
 @options.setting("progress", metavar="REGEX", help="Count only matching lines of output as progress.")
 @options.capture_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
