@@ -32,6 +32,10 @@ class Job:
         """Ranks that no process in the snapshot is known to have."""
         return [rank for rank in range(min(self.size or 0, MAX_RANKS)) if rank not in self.by_rank]
 
+    @cached_property
+    def is_recorded(self) -> bool:
+        return all(call.entry for call in map(self.call, self.processes) if call)
+
     @property
     def is_complete(self) -> bool:
         return self.size is not None and len(self.processes) >= self.size

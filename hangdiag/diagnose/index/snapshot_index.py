@@ -76,31 +76,29 @@ class SnapshotIndex:
         self.processes = {process.id: process for process in snapshot.processes}
         self.threads = {thread.id: thread for process in snapshot.processes for thread in process.threads}
         self._owners = {thread.id: process for process in snapshot.processes for thread in process.threads}
+        self._mains = {process.id: _main_thread(process) for process in snapshot.processes}
+        self.is_text = snapshot.trigger == "text"
         # What this kind of snapshot holds. Where one is false, a missing fact says nothing about the program.
-        is_live = snapshot.trigger != "text"
+        is_live = not self.is_text
         self.has_kernel_facts = is_live  # System calls, descriptors, the process tree and its history.
         self.has_memory = is_live  # Locks, the GIL's holder and objects were looked for.
         self.is_repeated = is_live  # Threads were watched for a while, so one that moves is known to.
         self.may_be_cut = not is_live  # Frames, threads or processes may have been left out.
         self._recogniser = Recogniser(is_text=self.is_text)
         self._entries: dict[tuple[ThreadId, bool], Entry | None] = {}
-        self._memos: dict[tuple[object, ...], Any] = {}
+        self._memos: dict[object, Any] = {}
 
-    @property
-    def is_text(self) -> bool:
-        return self.snapshot.trigger == "text"
+    def memo(self, key: object, compute: Callable[[], T]) -> T:
+        if key not in self._memos:
+            self._memos[key] = compute()
+        return self._memos[key]  # type: ignore[no-any-return]
 
     def once(self, compute: Callable[["SnapshotIndex", Process], T], process: Process) -> T:
         """Work something out once for each process, however many of its threads ask."""
-        key = (compute, process.id)
-        if key not in self._memos:
-            self._memos[key] = compute(self, process)
-        return self._memos[key]  # type: ignore[no-any-return]
+        return self.memo((compute, process.id), lambda: compute(self, process))
 
     def once_overall(self, compute: Callable[["SnapshotIndex"], T]) -> T:
-        if (compute,) not in self._memos:
-            self._memos[compute,] = compute(self)
-        return self._memos[compute,]  # type: ignore[no-any-return]
+        return self.memo(compute, lambda: compute(self))
 
     @cached_property
     def goals(self) -> tuple[ThreadId, ...]:
@@ -151,13 +149,15 @@ class SnapshotIndex:
     # Threads
 
     def main_of(self, process: Process) -> Thread | None:
-        return self.once(_main_thread, process)
+        return self._mains[process.id]
 
     def by_ident(self, process: Process, ident: Scalar) -> Thread | None:
-        return self.once(_by_ident, process).get(ident)
+        by_ident = self.memo(("ident", process.id), lambda: {each.ident: each for each in process.threads})
+        return by_ident.get(ident) if isinstance(ident, int) else None
 
     def by_tid(self, process: Process, tid: int | None) -> Thread | None:
-        return self.once(_by_tid, process).get(tid)
+        by_tid = self.memo(("tid", process.id), lambda: {each.tid: each for each in process.threads})
+        return None if tid is None else by_tid.get(tid)
 
     def entry(self, thread: Thread, *, native: bool = False) -> Entry | None:
         if (thread.id, native) not in self._entries:
@@ -172,7 +172,7 @@ class SnapshotIndex:
         if self.has_failed(thread):
             return True
         if any(entry and entry.idle for entry in (self.entry(thread), self.entry(thread, native=True))):
-            return not (thread.activity and thread.activity.is_busy)
+            return not is_busy(thread)
         return thread.python == () and not thread.is_main and not thread.task and not thread.wants_gil
 
     def has_failed(self, thread: Thread) -> bool:
@@ -212,7 +212,8 @@ class SnapshotIndex:
         return self._ends.get(key or "", [])
 
     def file(self, process: Process, fd: Scalar) -> OpenFile | None:
-        return self.once(_by_fd, process).get(fd)
+        by_fd = self.memo(("fd", process.id), lambda: {file.fd: file for file in process.files or ()})
+        return by_fd.get(fd) if isinstance(fd, int) else None
 
     def locals(self, thread: Thread, pattern: str, name: str = "self") -> list[Object]:
         """The objects in a variable of the innermost matching frame: one, or a container's items."""
@@ -256,18 +257,6 @@ def is_shown(thread: Thread) -> bool:
     return bool(python or thread.kernel or thread.task or thread.state == "disk") or len(thread.native or ()) > 1
 
 
-def _main_thread(index: SnapshotIndex, process: Process) -> Thread | None:
+def _main_thread(process: Process) -> Thread | None:
     threads = [thread for thread in process.threads if not thread.task]
     return next((thread for thread in threads if thread.is_main), threads[0] if len(threads) == 1 else None)
-
-
-def _by_ident(index: SnapshotIndex, process: Process) -> dict[Scalar, Thread]:
-    return {thread.ident: thread for thread in process.threads if thread.ident is not None}
-
-
-def _by_tid(index: SnapshotIndex, process: Process) -> dict[int | None, Thread]:
-    return {thread.tid: thread for thread in process.threads if thread.tid is not None}
-
-
-def _by_fd(index: SnapshotIndex, process: Process) -> dict[Scalar, OpenFile]:
-    return {file.fd: file for file in process.files or ()}

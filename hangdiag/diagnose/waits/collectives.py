@@ -1,9 +1,8 @@
 """Waits for other ranks: in a collective, a send or receive, the rendezvous or the teardown."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar, cast
 
 from hangdiag.diagnose.distributed.calls import GLOO_WORKER, SAME_INPUT_EVERYWHERE, Call, calls_of, exchanging_workers
 from hangdiag.diagnose.distributed.jobs import Job, job_of, name_ranks
@@ -12,7 +11,6 @@ from hangdiag.diagnose.waits.common import MAX_RELEASERS
 from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
 from hangdiag.model.ranges import unfold_ranks
 
-T = TypeVar("T")
 # A collective that gives up sooner than this can be waited out. The defaults, 10 and 30 minutes, only end the job.
 LONG_TIMEOUT_S = 300.0
 _SPIN_SETTLES_S = 2.0
@@ -99,8 +97,8 @@ def _awaited(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadI
 
 def _awaited_peer(job: Job, call: Call, process: Process) -> tuple[str, tuple[ThreadId, ...], bool]:
     if call.peer is None:
-        own = call.thread.id
-        anyone = tuple(each for each in _memo(job, "anyone", lambda: _places(job, job.processes, 2)) if each != own)
+        everyone = job.index.memo((job, "everyone"), lambda: _places(job, job.processes, 2))
+        anyone = tuple(each for each in everyone if each != call.thread.id)
         return f"another rank in {describe(call)}", anyone, job.is_complete and call.members is not None
     peer = job.by_rank.get(call.peer)
     thread, answer = (job.principal(peer), job.call(peer)) if peer else (None, None)
@@ -122,15 +120,14 @@ def describe(call: Call) -> str:
 
 def matching_key(job: Job, call: Call) -> tuple[object, ...]:
     """Equal for calls that can complete each other."""
-    recorded = _memo(job, "recorded", lambda: all(each.entry for each in map(job.call, job.processes) if each))
-    entry = call.entry if recorded else None
+    entry = call.entry if job.is_recorded else None
     inputs = (entry.sizes, entry.dtypes) if entry and entry.operation in SAME_INPUT_EVERYWHERE else None
     return call.stage, call.operation if call.stage != "rendezvous" else None, entry and entry.sequence, inputs
 
 
 def meeting_of(job: Job, call: Call) -> Meeting:
     joining = call.stage == "rendezvous"
-    return _memo(job, (joining, call.group, call.members or ""), lambda: _meeting(job, call, joining))
+    return job.index.memo((job, joining, call.group, call.members or ""), lambda: _meeting(job, call, joining))
 
 
 def _meeting(job: Job, own: Call, joining: bool) -> Meeting:
@@ -170,17 +167,6 @@ def _places(job: Job, processes: Iterable[Process], each: int) -> tuple[ThreadId
 
 def _works(job: Job, thread: Thread) -> bool:
     return is_moving(thread) and thread.id not in calls_of(job.index, job.index.process_of(thread))
-
-
-def _memo(job: Job, key: object, compute: Callable[[], T]) -> T:
-    known = job.index.once_overall(_memos)
-    if (job, key) not in known:
-        known[job, key] = compute()
-    return cast(T, known[job, key])
-
-
-def _memos(index: SnapshotIndex) -> dict[object, object]:
-    return {}
 
 
 def _moving_transport(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
