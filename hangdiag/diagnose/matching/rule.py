@@ -1,7 +1,7 @@
 """What a rule is. A rule gives a name, an explanation and a fix to a chain that the graph has found."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from inspect import cleandoc
 from typing import Literal
@@ -39,45 +39,24 @@ class Match:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
+    """Decorates the function that matches it."""
+
     id: str
     title: str
     why: str
     fix: str
     group: Group
     level: Level
-    match: Callable[[Chain], Match | None]
+    match: Callable[[Chain], Match | None] = lambda chain: None
     family: str | None = None
     links: tuple[str, ...] = ()
     lead: Callable[[SnapshotIndex], Match | None] | None = None
 
+    def __call__(self, match: Callable[[Chain], Match | None]) -> "Rule":
+        return replace(self, match=match, why=prose(self.why), fix=prose(self.fix))
+
     def level_of(self, match: Match) -> Level:
         return self.level if match.level is None else match.level
-
-
-def rule(
-    *,
-    id: str,
-    title: str,
-    why: str,
-    fix: str,
-    group: Group,
-    level: Level,
-    family: str | None = None,
-    links: Sequence[str] = (),
-    lead: Callable[[SnapshotIndex], Match | None] | None = None,
-) -> Callable[[Callable[[Chain], Match | None]], Rule]:
-    return lambda match: Rule(
-        id=id,
-        title=title,
-        why=prose(why),
-        fix=prose(fix),
-        group=group,
-        level=level,
-        match=match,
-        family=family,
-        links=tuple(links),
-        lead=lead,
-    )
 
 
 def prose(text: str) -> str:

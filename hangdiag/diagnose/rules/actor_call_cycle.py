@@ -1,8 +1,8 @@
 from hangdiag.diagnose.graph.chains import Chain
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
-@rule(
+@Rule(
     id="actor-call-cycle",
     family="executor-starvation",
     group="Queues and pools",

@@ -1,13 +1,13 @@
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import loop_frame
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 _NOT_BLAMED = (Kind.TASK, Kind.TIMER, Kind.EVENT_LOOP)
 
 
-@rule(
+@Rule(
     id="asyncio-stuck-await",
     group="asyncio",
     level=Level.CONTEXT,

@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
 
 
-@rule(
+@Rule(
     id="autograd-engine-shutdown",
     group="Known bugs",
     level=Level.KNOWN_BUG,
@@ -20,7 +20,7 @@ _STOPPING = "torch::autograd::Engine::stop|torch::autograd::*Engine::~*Engine"
         `Function.backward` or hook. `TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT=0` skips the wait. On torch 1.8 or older,
         upgrade.
     """,
-    links=["https://github.com/pytorch/pytorch/pull/21438", "https://github.com/pytorch/pytorch/pull/53170"],
+    links=("https://github.com/pytorch/pytorch/pull/21438", "https://github.com/pytorch/pytorch/pull/53170"),
 )
 def autograd_engine_shutdown(chain: Chain) -> Match | None:
     link = next((link for link in chain.links if _is_stopping(link)), None)

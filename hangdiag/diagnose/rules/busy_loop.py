@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import place
 from hangdiag.diagnose.index.snapshot_index import is_moving, loop_frame
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
-@rule(
+@Rule(
     id="busy-loop",
     group="Other",
     level=Level.SYMPTOM,

@@ -5,7 +5,7 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import listed
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.matching.late_ranks import Waiter, rank_table, waiter_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
@@ -22,7 +22,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     return Match(summary=summary, blame=None, evidence=quoted(found))
 
 
-@rule(
+@Rule(
     id="collective-mismatch",
     group="Training",
     level=Level.MECHANISM,

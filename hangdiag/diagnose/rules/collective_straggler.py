@@ -3,7 +3,7 @@ from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, recor
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.matching.late_ranks import late_rank
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
 def from_logs(index: SnapshotIndex) -> Match | None:
@@ -19,7 +19,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     return Match(summary=summary, blame=None, fix=fix, ranks=table, evidence=quoted(found), level=Level.MECHANISM)
 
 
-@rule(
+@Rule(
     id="collective-straggler",
     family="collective-mismatch",
     group="Training",

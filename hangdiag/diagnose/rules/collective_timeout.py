@@ -3,7 +3,7 @@ from hangdiag.diagnose.distributed.logs import messages, quoted, ranks_in, recor
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import duration
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
 def from_logs(index: SnapshotIndex) -> Match | None:
@@ -23,7 +23,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     return Match(summary=summary, blame=None, ranks=record.table() if record else (), evidence=quoted(found))
 
 
-@rule(
+@Rule(
     id="collective-timeout",
     family="collective-mismatch",
     group="Training",

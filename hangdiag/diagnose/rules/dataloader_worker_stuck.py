@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="dataloader-worker-stuck",
     group="Training",
     level=Level.CONTEXT,

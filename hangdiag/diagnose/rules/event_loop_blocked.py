@@ -1,13 +1,13 @@
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.waits.asyncio import is_blocking_loop
 from hangdiag.model import Kind
 
 _SIGNALLED = (Kind.FUTURE, Kind.EVENT, Kind.QUEUE_ITEM, Kind.QUEUE_SPACE, Kind.CONDITION, Kind.THREAD_EXIT)
 
 
-@rule(
+@Rule(
     id="event-loop-blocked",
     group="asyncio",
     level=Level.MECHANISM,

@@ -2,12 +2,12 @@ from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import plural
 from hangdiag.diagnose.index.snapshot_index import is_moving
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="executor-starvation",
     group="Queues and pools",
     level=Level.KNOWN_BUG,

@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.evidence import deaths, ended_threads, how_it_died, lock_label
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Basis, Kind
 
 
-@rule(
+@Rule(
     id="lock-abandoned",
     group="Locks",
     level=Level.MECHANISM,

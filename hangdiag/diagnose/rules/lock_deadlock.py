@@ -4,14 +4,14 @@ from itertools import islice
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index.naming import listed, place
 from hangdiag.diagnose.matching.evidence import lock_label, reentry
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 # Where threads most often wait with no lock held.
 _HOLD_NOTHING = (Kind.LOCK, Kind.THREAD_EXIT, Kind.TIMER, Kind.QUEUE_ITEM, Kind.EVENT, Kind.CONDITION)
 
 
-@rule(
+@Rule(
     id="lock-deadlock",
     group="Locks",
     level=Level.MECHANISM,

@@ -2,12 +2,12 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import place
 from hangdiag.diagnose.matching.evidence import held_at, reentry
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="lock-in-finalizer",
     family="lock-deadlock",
     group="Locks",

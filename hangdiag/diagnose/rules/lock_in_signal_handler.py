@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import place
 from hangdiag.diagnose.matching.evidence import held_at, reentry
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="lock-in-signal-handler",
     family="lock-deadlock",
     group="Locks",

@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.evidence import ended_threads
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="never-signalled",
     family="blocked",
     group="Other",

@@ -1,14 +1,14 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import is_busy
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.libraries import ROLES
 from hangdiag.model import Kind
 
 _JOINS_AT_EXIT = "threading._shutdown|threading._exitfunc|concurrent.futures.thread._python_exit"
 
 
-@rule(
+@Rule(
     id="non-daemon-thread",
     group="Queues and pools",
     level=Level.CONTEXT,

@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="pipe-full",
     group="I/O",
     level=Level.MECHANISM,

@@ -1,12 +1,12 @@
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index.naming import command_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.waits.common import calling_line
 from hangdiag.diagnose.waits.descriptors import pipe_holders
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="pipe-held-open",
     group="I/O",
     level=Level.MECHANISM,

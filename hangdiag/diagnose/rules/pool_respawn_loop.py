@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import plural, where
 from hangdiag.diagnose.matching.evidence import deaths, how_it_died, pool_workers
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="pool-respawn-loop",
     family="pool-worker-died",
     group="Queues and pools",
@@ -19,7 +19,7 @@ from hangdiag.model import Kind
         Call the initializer once in the parent to see its exception, and with `spawn` put the program under
         `if __name__ == "__main__":`. `ProcessPoolExecutor` raises an error in place of retrying.
     """,
-    links=["https://github.com/python/cpython/issues/87472"],
+    links=("https://github.com/python/cpython/issues/87472",),
 )
 def pool_respawn_loop(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)

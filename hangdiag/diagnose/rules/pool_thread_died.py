@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.evidence import ended_threads
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="pool-thread-died",
     family="pool-worker-died",
     group="Queues and pools",
@@ -19,7 +19,7 @@ from hangdiag.model import Kind
         Look for the thread's traceback on stderr. Make what workers return or raise picklable: pass all of an
         exception's arguments to `super().__init__`, or give it a `__reduce__`.
     """,
-    links=["https://github.com/python/cpython/issues/103061"],
+    links=("https://github.com/python/cpython/issues/103061",),
 )
 def pool_thread_died(chain: Chain) -> Match | None:
     link = chain.last(Kind.POOL_RESULT)

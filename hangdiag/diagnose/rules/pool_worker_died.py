@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.matching.evidence import deaths, how_it_died, pool_workers
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="pool-worker-died",
     group="Queues and pools",
     level=Level.MECHANISM,

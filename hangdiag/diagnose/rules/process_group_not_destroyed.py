@@ -5,7 +5,7 @@ from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.matching.late_ranks import Waiter, late_rank, rank_table, waiter_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
@@ -18,7 +18,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
     return Match(summary=summary, blame=None, evidence=quoted(found), level=Level.FALLBACK)
 
 
-@rule(
+@Rule(
     id="process-group-not-destroyed",
     group="Known bugs",
     level=Level.KNOWN_BUG,
@@ -32,7 +32,7 @@ def from_logs(index: SnapshotIndex) -> Match | None:
         On every rank, `wait()` for all asynchronous work and then call `dist.destroy_process_group()`. A rank that
         fails should print its error and exit, not enter a barrier. With NCCL, release CUDA graphs first.
     """,
-    links=["https://github.com/pytorch/pytorch/pull/140820", "https://github.com/NVIDIA/nccl/issues/1013"],
+    links=("https://github.com/pytorch/pytorch/pull/140820", "https://github.com/NVIDIA/nccl/issues/1013"),
     lead=from_logs,
 )
 def process_group_not_destroyed(chain: Chain) -> Match | None:

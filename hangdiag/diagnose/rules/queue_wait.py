@@ -1,11 +1,11 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import plural
 from hangdiag.diagnose.matching.evidence import deaths, ended_threads, how_it_died
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="queue-wait",
     group="Queues and pools",
     level=Level.SYMPTOM,

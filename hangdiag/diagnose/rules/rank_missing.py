@@ -3,7 +3,7 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import listed
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.matching.late_ranks import rank_exits, rank_table, waiter_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
 def from_gaps(index: SnapshotIndex) -> Match | None:
@@ -13,7 +13,7 @@ def from_gaps(index: SnapshotIndex) -> Match | None:
     return Match(summary=f"{gap.detail}, so that part of the job is the first suspect.", blame=None, fix=gap.remedy)
 
 
-@rule(
+@Rule(
     id="rank-missing",
     family="collective-mismatch",
     group="Training",

@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.evidence import lock_label, reentry
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="reentrant-lock",
     family="lock-deadlock",
     group="Locks",

@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.snapshot_index import is_busy, is_moving
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
-@rule(
+@Rule(
     id="regex-backtracking",
     family="busy-loop",
     group="Other",

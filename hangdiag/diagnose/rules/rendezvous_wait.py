@@ -4,7 +4,7 @@ from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import listed
 from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
 from hangdiag.diagnose.matching.late_ranks import Waiter, late_rank, rank_exits, rank_table, waiter_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
@@ -32,7 +32,7 @@ def _from_error_frames(index: SnapshotIndex) -> Match | None:
     return Match(summary=summary, blame=None, evidence=quoted(found), level=Level.FALLBACK)
 
 
-@rule(
+@Rule(
     id="rendezvous-wait",
     group="Training",
     level=Level.MECHANISM,

@@ -3,7 +3,7 @@ import re
 from hangdiag.diagnose.graph.chains import Chain, Link
 from hangdiag.diagnose.index import patterns
 from hangdiag.diagnose.index.naming import RESOURCE_TRACKER, command_of, listed, process_name
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind, Process
 
 _STOPPING = "*.resource_tracker.__del__|*.resource_tracker._stop*"
@@ -11,7 +11,7 @@ _FIXED_IN = {13: "3.13.14", 14: "3.14.5"}
 _STOPGAP = '`atexit.register(setattr, multiprocessing.resource_tracker.ResourceTracker, "__del__", lambda self: None)`'
 
 
-@rule(
+@Rule(
     id="resource-tracker-join",
     group="Known bugs",
     level=Level.KNOWN_BUG,
@@ -26,7 +26,7 @@ _STOPGAP = '`atexit.register(setattr, multiprocessing.resource_tracker.ResourceT
         not pass the pipe on. Python 3.13.14, 3.14.5 and 3.15 no longer wait; no 3.12 release has that fix.
         Stopgap: {_STOPGAP}.
     """,
-    links=["https://github.com/python/cpython/issues/146313", "https://github.com/pytorch/pytorch/issues/153050"],
+    links=("https://github.com/python/cpython/issues/146313", "https://github.com/pytorch/pytorch/issues/153050"),
 )
 def resource_tracker_join(chain: Chain) -> Match | None:
     waiter = next((link for link in chain.links if _joins_tracker(chain, link)), None)

@@ -1,9 +1,9 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.late_ranks import rank_table, waiter_of
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 
 
-@rule(
+@Rule(
     id="send-recv-cycle",
     family="collective-mismatch",
     group="Training",

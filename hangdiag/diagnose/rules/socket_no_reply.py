@@ -1,12 +1,12 @@
 from hangdiag.diagnose.graph.chains import Chain
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 # A peer in one of these explains the hang no better than the socket does.
 _PLAIN_WAITS = (Kind.TIMER, Kind.EVENT, Kind.CONDITION, Kind.UNKNOWN, Kind.ACCEPT)
 
 
-@rule(
+@Rule(
     id="socket-no-reply",
     group="I/O",
     level=Level.SYMPTOM,

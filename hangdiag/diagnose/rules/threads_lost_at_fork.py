@@ -1,6 +1,6 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.matching.evidence import ended_threads, forked_from_threads
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 _IN_PROCESS = (
@@ -14,7 +14,7 @@ _IN_PROCESS = (
 )
 
 
-@rule(
+@Rule(
     id="threads-lost-at-fork",
     family="fork-inherited-lock",
     group="Fork",

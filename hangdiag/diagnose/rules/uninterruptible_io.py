@@ -1,9 +1,9 @@
 from hangdiag.diagnose.graph.chains import Chain
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.model import Kind
 
 
-@rule(
+@Rule(
     id="uninterruptible-io",
     group="I/O",
     level=Level.MECHANISM,

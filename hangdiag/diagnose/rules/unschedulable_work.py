@@ -1,10 +1,10 @@
 from hangdiag.diagnose.graph.chains import Chain
 from hangdiag.diagnose.index.naming import listed, process_name
-from hangdiag.diagnose.matching.rule import Level, Match, rule
+from hangdiag.diagnose.matching.rule import Level, Match, Rule
 from hangdiag.diagnose.waits.ray import can_never_be_placed
 
 
-@rule(
+@Rule(
     id="unschedulable-work",
     family="executor-starvation",
     group="Queues and pools",
