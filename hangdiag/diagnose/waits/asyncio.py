@@ -68,16 +68,8 @@ def loop_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     scope = (process.id,) if ends and all(end and end.is_own for end in ends) else None
     facts = Facts(loop=True, next_timer_s=Object(process, loop_of(index, thread) or 0).value("next_timer_s"))
     if awaited := _tasks_behind(index, process, [future]):
-        what = listed([who(index, task) for task in awaited], 2)
-        return wait_of(
-            thread,
-            Kind.TASK,
-            what,
-            Basis.OBSERVED,
-            releasers=representatives(awaited),
-            could_also=scope,
-            facts=facts,
-        )
+        what, releasers = listed([who(index, task) for task in awaited], 2), representatives(awaited)
+        return wait_of(thread, Kind.TASK, what, Basis.OBSERVED, releasers=releasers, could_also=scope, facts=facts)
     tasks = index.once(_live_tasks, process)
     facts = replace(facts, tasks_unknown=not tasks)
     return wait_of(thread, Kind.TASK, "its event loop's tasks", Basis.GUESSED, releasers=tasks or None, facts=facts)
@@ -138,9 +130,8 @@ def _awaited(index: SnapshotIndex, thread: Thread, future: Object) -> Wait:
         return wait
     releasers, basis = able_to_call(index, thread, future.address, ["set_result", "set_exception"])
     unknown = not releasers and (basis is Basis.GUESSED or any(frame.origin != "user" for frame in top))
-    return wait_of(
-        thread, Kind.FUTURE, "a future", basis, releasers=None if unknown else releasers, could_also=(process.id,)
-    )
+    expected = None if unknown else releasers
+    return wait_of(thread, Kind.FUTURE, "a future", basis, releasers=expected, could_also=(process.id,))
 
 
 def _io_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:

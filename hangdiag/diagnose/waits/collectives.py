@@ -37,26 +37,23 @@ def rank_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     what, releasers, is_whole = _awaited(job, call, process)
     if call.stage == "device" and not releasers:
         return None
-    moving = _moving_transport(index, process) if call.stage != "rendezvous" else ()
-    spins = call.backend == "mpi"
+    moving = _moving_transport(process) if call.stage != "rendezvous" else ()
     gives_up = call.timeout_s is not None and call.timeout_s < LONG_TIMEOUT_S
     certain = is_whole and releasers and not moving and _has_settled(call)
     # Another Python thread of one of these ranks could make the missing call.
     involved = (process, *(index.process_of(index.threads[each]) for each in releasers))
     helpers = tuple({each.id: None for each in involved if index.once(_has_python_threads, each)})
-    facts = Facts(stage=call.stage, spins=spins)
+    is_observed = call.entry or (call.backend != "other" and call.members is not None)
     return Wait(
         waiter=thread.id,
         kind=Kind.RENDEZVOUS if call.stage == "rendezvous" else Kind.COLLECTIVE,
         what=what,
-        basis=Basis.OBSERVED
-        if call.entry or (call.backend != "other" and call.members is not None)
-        else Basis.INFERRED,
+        basis=Basis.OBSERVED if is_observed else Basis.INFERRED,
         releasers=moving or releasers or None,
         could_also=helpers if certain else None,
         timed=gives_up,
         remaining_s=call.timeout_s if gives_up else None,
-        facts=facts,
+        facts=Facts(stage=call.stage, spins=call.backend == "mpi"),
     )
 
 
@@ -169,7 +166,7 @@ def _works(job: Job, thread: Thread) -> bool:
     return is_moving(thread) and thread.id not in calls_of(job.index, job.index.process_of(thread))
 
 
-def _moving_transport(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
+def _moving_transport(process: Process) -> tuple[ThreadId, ...]:
     """A large exchange is progress, although the thread that started it stands still."""
     return tuple(
         thread.id

@@ -87,33 +87,20 @@ def future_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     found = [known[future.address] for future in futures if future.address in known]
     if found:
         return runner_wait(index, thread, what, found, complete=len(found) == len(futures))
-    releasers, basis = able_to_call(
-        index, thread, futures[0].address if futures else None, ["set_result", "set_exception"]
-    )
+    address = futures[0].address if futures else None
+    releasers, basis = able_to_call(index, thread, address, ["set_result", "set_exception"])
     if not releasers:  # It may be deep in a long queue, or belong to another library's executor.
-        workers = [
-            each for each in anyone_nearby(index, thread) if _may_run_futures(index, index.threads[each], process)
-        ]
-        releasers, basis = (tuple(workers), Basis.GUESSED) if workers else ((), basis)
-    unknown = not releasers and basis is Basis.GUESSED
+        nearby = (index.threads[each] for each in anyone_nearby(index, thread))
+        releasers = tuple(each.id for each in nearby if _may_run_futures(index, each, process))
+        basis = Basis.GUESSED if releasers else basis
+    expected = None if not releasers and basis is Basis.GUESSED else releasers
     scope = (process.id,) if futures else None
-    return wait_of(
-        thread,
-        Kind.FUTURE,
-        what,
-        basis,
-        releasers=None if unknown else releasers,
-        could_also=scope,
-        facts=Facts(label=label),
-    )
+    return wait_of(thread, Kind.FUTURE, what, basis, releasers=expected, could_also=scope, facts=Facts(label=label))
 
 
 def _may_run_futures(index: SnapshotIndex, thread: Thread, process: Process) -> bool:
-    return (
-        index.process_of(thread) is not process
-        or bool(thread.task)
-        or patterns.has(thread.python, ROLES.executor_worker)
-    )
+    is_elsewhere = index.process_of(thread) is not process
+    return is_elsewhere or bool(thread.task) or patterns.has(thread.python, ROLES.executor_worker)
 
 
 def runner_wait(index: SnapshotIndex, thread: Thread, what: str, found: list[Runner], *, complete: bool = True) -> Wait:

@@ -134,9 +134,8 @@ def _pipe_end(index: SnapshotIndex, thread: Thread, pipe: OpenFile, writing: boo
     processes = tuple(holders) if in_sight else None
     if holders and not others and not pipe.outside:
         own = _working(index, process, thread)
-        return Far(
-            kind, what, pipe, own or (thread.id,), processes, Basis.GUESSED if own else Basis.OBSERVED, is_own=True
-        )
+        basis = Basis.GUESSED if own else Basis.OBSERVED
+        return Far(kind, what, pipe, own or (thread.id,), processes, basis, is_own=True)
     releasers = tuple(each for each in principals(index, visible) if each != thread.id)
     return Far(kind, what, pipe, () if pipe.outside else releasers, processes)
 

@@ -10,7 +10,7 @@ from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_shown
 from hangdiag.diagnose.index.text_facts import STARTED_BY_PYTHON, lock_site
 from hangdiag.diagnose.waits.common import named, representatives, wait_of
 from hangdiag.libraries import ROLES
-from hangdiag.model import Basis, Facts, Kind, LockKind, Process, Thread, Wait
+from hangdiag.model import Basis, Facts, Kind, Process, Thread, Wait
 
 _VAGUE = (Kind.UNKNOWN, Kind.LOCK)
 _RECEIVES = re.compile(r"\.recv(?:from|_into|msg)?\([^)]")
@@ -25,7 +25,8 @@ def refined(index: SnapshotIndex, thread: Thread, wait: Wait) -> Wait:
     if joins_with_gil and (join := _join(index, thread, index.once(_gil_waiters, process))):
         return join
     if wait.kind in _VAGUE and wait.key is None and (site := lock_site(thread)):
-        facts = Facts(label=site[1] or None, lock=_lock_kind(thread))
+        is_shared = patterns.has((thread.python or ())[:2], "multiprocess*")
+        facts = Facts(label=site[1] or None, lock="process-lock" if is_shared else "lock")
         wait = replace(wait, kind=Kind.LOCK, what=named("lock", site[1]), facts=facts)
         return _with_log_handler(index, thread, wait, site[0])
     line = (thread.python[0].source or "") if thread.python and wait.kind is Kind.UNKNOWN else ""
@@ -76,10 +77,6 @@ def _join(index: SnapshotIndex, thread: Thread, candidates: tuple[str, ...]) -> 
     return wait_of(thread, Kind.THREAD_EXIT, what, Basis.INFERRED, releasers=joined, facts=facts)
 
 
-def _lock_kind(thread: Thread) -> LockKind:
-    return "process-lock" if patterns.has((thread.python or ())[:2], "multiprocess*") else "lock"
-
-
 def _workers(index: SnapshotIndex, process: Process) -> tuple[str, ...]:
     """The threads that another may be joining, one for each place."""
     others = (each for each in process.threads if not each.is_main and not each.task and not index.is_idle(each))
@@ -102,9 +99,5 @@ def _executor(index: SnapshotIndex, process: Process) -> tuple[int, tuple[str, .
     """How many executor threads there are, the busy ones, and whether all wait for futures, and so for each other."""
     pool = [thread for thread in process.threads if patterns.has(thread.python, ROLES.executor_worker)]
     busy = representatives(thread for thread in pool if not index.is_idle(thread))
-    return len(pool), busy, bool(pool) and all(_awaits_future(index, thread) for thread in pool)
-
-
-def _awaits_future(index: SnapshotIndex, thread: Thread) -> bool:
-    entry = index.entry(thread)
-    return bool(entry and entry.kind is Kind.FUTURE)
+    starved = bool(pool) and all(entry and entry.kind is Kind.FUTURE for entry in map(index.entry, pool))
+    return len(pool), busy, starved

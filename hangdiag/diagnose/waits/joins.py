@@ -49,7 +49,5 @@ def process_wait(index: SnapshotIndex, thread: Thread) -> Wait:
 def exit_wait(index: SnapshotIndex, thread: Thread, children: list[Process], basis: Basis) -> Wait:
     what = f"the exit of {process_name(children[0]) if len(children) == 1 else f'its {len(children)} children'}"
     releasers = principals(index, children)
-    known = all(child.threads for child in children)
-    return wait_of(
-        thread, Kind.PROCESS_EXIT, what, basis, releasers=releasers or None, could_also=() if known else None
-    )
+    scope = () if all(child.threads for child in children) else None
+    return wait_of(thread, Kind.PROCESS_EXIT, what, basis, releasers=releasers or None, could_also=scope)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from hangdiag.diagnose.index.naming import duration
-from hangdiag.diagnose.index.snapshot_index import SnapshotIndex
+from hangdiag.diagnose.index.snapshot_index import SnapshotIndex, is_moving
 from hangdiag.diagnose.waits import descriptors, file_locks, joins, locks
 from hangdiag.diagnose.waits.common import anyone_nearby, principals, representatives, wait_of
 from hangdiag.model import Basis, Facts, Kind, Process, Thread, ThreadId, Wait
@@ -55,9 +55,7 @@ def sleep_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     if file_locks.polls_for_lock(index, thread):
         return file_locks.file_lock_wait(index, thread)
     left_s = thread.syscall and thread.syscall.remaining_s
-    what = (
-        f"a sleep with {duration(left_s)} left" if left_s and left_s > 2 else "a short sleep" if left_s else "a sleep"
-    )
+    what = "a sleep" if not left_s else f"a sleep with {duration(left_s)} left" if left_s > 2 else "a short sleep"
     wait = wait_of(thread, Kind.TIMER, what, Basis.GUESSED, releasers=anyone_nearby(index, thread) or None)
     return replace(wait, timed=True)
 
@@ -79,4 +77,4 @@ def unknown_wait(index: SnapshotIndex, thread: Thread, what: str | None = None) 
 
 def _native_threads(index: SnapshotIndex, process: Process) -> tuple[ThreadId, ...]:
     native = [thread for thread in process.threads if thread.python == () and not thread.task and not thread.is_main]
-    return representatives(thread for thread in native if thread.activity and thread.activity.change)
+    return representatives(thread for thread in native if is_moving(thread))

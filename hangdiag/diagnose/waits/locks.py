@@ -19,8 +19,6 @@ from hangdiag.diagnose.waits.registry import explains
 from hangdiag.libraries import ROLES
 from hangdiag.model import Basis, Facts, Kind, LockUse, Process, Thread, ThreadId, Wait
 
-_NOUNS = {"semaphore": "semaphore", "process-semaphore": "semaphore"}
-
 
 def wanted_lock(thread: Thread) -> LockUse | None:
     return next((use for use in thread.locks or () if use.role == "wants"), None)
@@ -41,9 +39,8 @@ def holders_of(index: SnapshotIndex, key: str | None) -> list[tuple[Thread, Lock
 
 def lock_wait(index: SnapshotIndex, thread: Thread, wanted: LockUse) -> Wait:
     label = wanted.label or next((use.label for _, use in holders_of(index, wanted.key) if use.label), None)
-    noun = _NOUNS.get(wanted.kind, "lock")
-    what = "the lock inside a buffered file or stream" if wanted.kind == "buffer" else named(noun, label)
-    kind = Kind.SEMAPHORE if noun == "semaphore" else Kind.LOCK
+    kind = Kind.SEMAPHORE if wanted.kind in ("semaphore", "process-semaphore") else Kind.LOCK
+    what = "the lock inside a buffered file or stream" if wanted.kind == "buffer" else named(kind.value, label)
     releasers, basis, scope = _releasers(index, thread, wanted, kind)
     facts = Facts(lock=wanted.kind, label=label, owner_gone=bool(wanted.owner_ident and not releasers))
     basis = min(basis, wanted.basis, key=lambda each: each.strength)
@@ -112,16 +109,10 @@ def mutex_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
         return None
     owner = index.by_tid(process, call.mutex_owner)
     library = next((frame.module for frame in thread.native or () if frame.origin == "library"), None)
-    return wait_of(
-        thread,
-        Kind.LOCK,
-        f"a C mutex in {library}" if library else "a C mutex",
-        Basis.OBSERVED,
-        key=f"{process.id}/{call.address or call.mutex_owner:x}",
-        releasers=(owner.id,) if owner else (),
-        could_also=(),
-        facts=Facts(lock="mutex", owner_gone=owner is None),
-    )
+    what = f"a C mutex in {library}" if library else "a C mutex"
+    key, facts = f"{process.id}/{call.address or call.mutex_owner:x}", Facts(lock="mutex", owner_gone=owner is None)
+    releasers = (owner.id,) if owner else ()
+    return wait_of(thread, Kind.LOCK, what, Basis.OBSERVED, key=key, releasers=releasers, could_also=(), facts=facts)
 
 
 def _gil_holder(index: SnapshotIndex, process: Process) -> Thread | None:

@@ -22,15 +22,12 @@ def pool_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     if facts.dead_thread or facts.respawning:
         busy = []  # Whatever they do, no result will arrive.
     if not pool and not busy:
-        return wait_of(
-            thread, Kind.POOL_RESULT, "results from a process pool", Basis.GUESSED, facts=Facts(idle=len(workers))
-        )
+        facts = Facts(idle=len(workers))
+        return wait_of(thread, Kind.POOL_RESULT, "results from a process pool", Basis.GUESSED, facts=facts)
     scope = (process.id, *dict.fromkeys(index.process_of(worker).id for worker in workers))
     basis = Basis.OBSERVED if pool else Basis.INFERRED
-    what = "results from its pool"
-    return wait_of(
-        thread, Kind.POOL_RESULT, what, basis, releasers=representatives(busy), could_also=scope, facts=facts
-    )
+    what, releasers = "results from its pool", representatives(busy)
+    return wait_of(thread, Kind.POOL_RESULT, what, basis, releasers=releasers, could_also=scope, facts=facts)
 
 
 def _pool_health(index: SnapshotIndex, process: Process, pool: Object, workers: list[Thread]) -> Facts:

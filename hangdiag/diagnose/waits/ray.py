@@ -17,9 +17,8 @@ def remote_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
     timeout = next((frame.values["timeout"] for frame in thread.python or () if "timeout" in frame.values), "unread")
     basis = min((call.basis for call in calls), key=lambda basis: basis.strength)
     # Only an actor that runs one call at a time, on its main thread, is sure to answer no other meanwhile.
-    serial = (
-        all(processes) and all(call.state != "unplaced" for call in calls) and all(each.is_main for each in workers)
-    )
+    is_placed = all(processes) and all(call.state != "unplaced" for call in calls)
+    serial = is_placed and all(each.is_main for each in workers)
     certain = basis is Basis.OBSERVED and workers and serial and not any(map(index.is_idle, workers))
     return Wait(
         waiter=thread.id,

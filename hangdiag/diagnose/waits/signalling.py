@@ -47,17 +47,13 @@ def signalled_wait(index: SnapshotIndex, thread: Thread, kind: Kind) -> Wait:
         arrived=_count(subject, "_count"),
     )
     what, key = wording.format(named(noun, label)), f"{process.id}/{subject.address:x}" if subject else None
-    if any((each.module or "").startswith("multiprocess") for each in frames[:2]) or (
-        frame and (frame.module or "").startswith("multiprocess")
-    ):
+    if any(each and (each.module or "").startswith("multiprocess") for each in (*frames[:2], frame)):
         key, releasers, scope = _across_processes(index, thread, subject)
         basis = Basis.INFERRED if key else Basis.GUESSED
         facts = replace(facts, shared=True)
     else:
-        releasers, basis = able_to_call(index, thread, subject.address, verbs)
-        releasers = tuple(
-            each for each in releasers if not _waits_likewise(index, index.threads[each], thread, subject)
-        )
+        able, basis = able_to_call(index, thread, subject.address, verbs)
+        releasers = tuple(each for each in able if not _waits_likewise(index, index.threads[each], thread, subject))
         scope = (process.id,) if subject else None
     found = releasers if releasers or basis is not Basis.GUESSED else None
     return wait_of(thread, kind, what, basis, key=key, releasers=found, could_also=scope, facts=facts)
@@ -100,8 +96,7 @@ def connection_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     library = "" if at is None else (frames[at].module or "").split(".")[0]
     target = f" to {pool.value('host')}:{pool.value('port')}" if pool.value("host") else ""
     size = pool.get("pool").value("maxsize") or index.local(thread, "queue.get").value("maxsize")
-    own = {frame.function for frame in thread.python or () if frame.origin == "user"}
-    own.discard("<module>")
+    own = {frame.function for frame in frames if frame.origin == "user"} - {"<module>"}
     others = [each for each in process.threads if each is not thread and each.python]
     waiters = [each for each in others if index.entry(each) is index.entry(thread)]
     users = [each for each in others if each not in waiters and _may_use_a_connection(each, library, own)]

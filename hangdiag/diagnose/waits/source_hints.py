@@ -28,8 +28,6 @@ def source_wait(index: SnapshotIndex, thread: Thread) -> Wait | None:
         return wait_of(thread, Kind.SOCKET, "a reply on a socket", Basis.INFERRED)
     entered = re.fullmatch(r"with ([\w.\[\]'\"]*(?:lock|mutex)[\w\]'\"]*):", line, re.IGNORECASE)
     if label := entered[1] if entered else ".acquire(" in line and receiver(thread, "acquire"):
-        others = anyone_nearby(index, thread) or None
-        return wait_of(
-            thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts=Facts(label=label)
-        )
+        others, facts = anyone_nearby(index, thread) or None, Facts(label=label)
+        return wait_of(thread, Kind.LOCK, named("lock", label), Basis.GUESSED, releasers=others, facts=facts)
     return None

@@ -14,17 +14,8 @@ def batch_wait(index: SnapshotIndex, thread: Thread) -> Wait:
     loader = index.local(thread, "torch.utils.data.dataloader._try_get_data")
     workers = members_of(index, process, loader.items("_workers")) or running_in(index, process, ROLES.loader_worker)
     busy = representatives(busy_among(index, workers))
-    scope = (
-        (process.id, *(index.process_of(worker).id for worker in workers))
-        if loader and not loader.value("_timeout")
-        else None
-    )
-    return wait_of(
-        thread,
-        Kind.BATCH,
-        "a batch from its DataLoader workers",
-        Basis.OBSERVED if loader and busy else Basis.INFERRED,
-        releasers=busy or None,
-        could_also=scope,
-        facts=Facts(workers=len(workers)),
-    )
+    processes = (process.id, *(index.process_of(worker).id for worker in workers))
+    scope = processes if loader and not loader.value("_timeout") else None
+    what, facts = "a batch from its DataLoader workers", Facts(workers=len(workers))
+    basis = Basis.OBSERVED if loader and busy else Basis.INFERRED
+    return wait_of(thread, Kind.BATCH, what, basis, releasers=busy or None, could_also=scope, facts=facts)
