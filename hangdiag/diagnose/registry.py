@@ -14,19 +14,16 @@ from hangdiag.libraries import LIBRARIES
 
 @cache
 def _built_in() -> tuple[Rule, ...]:
-    modules = [
-        importlib.import_module(f"{rules.__name__}.{each.name}") for each in pkgutil.iter_modules(rules.__path__)
-    ]
+    names = (f"{rules.__name__}.{each.name}" for each in pkgutil.iter_modules(rules.__path__))
+    modules = map(importlib.import_module, names)
     found = {each.id: each for module in modules for each in vars(module).values() if isinstance(each, Rule)}
     for name, library in LIBRARIES.items():
         found |= {each.id: each for each in (rule_from(keys, name) for keys in library.known_bugs)}
-    order = get_args(Group)
-    return tuple(
-        sorted(
-            found.values(),
-            key=lambda each: (order.index(each.group), each.family or each.id, bool(each.family), each.id),
-        )
-    )
+    return tuple(sorted(found.values(), key=_position))
+
+
+def _position(rule: Rule) -> tuple[int, str, bool, str]:
+    return get_args(Group).index(rule.group), rule.family or rule.id, bool(rule.family), rule.id
 
 
 def catalogue(signatures: Sequence[Signature] = ()) -> tuple[Rule, ...]:

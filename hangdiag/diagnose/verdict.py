@@ -100,12 +100,10 @@ def _settles_progress(sign: Sign, snapshot: Snapshot) -> bool:
 
 def _is_standing_deadlock(chain: Chain) -> bool:
     """A deadlock that did not move during the watch is reported even while the rest of the job progresses."""
-    still = all(
-        link.thread.activity and link.thread.activity.quiet_s > 0 and not is_moving(link.thread) for link in chain.cycle
-    )
-    return (
-        bool(chain.cycle) and chain.weight is Weight.DEFINITE and still and chain.root.thread.id not in chain.graph.able
-    )
+    threads = (link.thread for link in chain.cycle)
+    still = all(each.activity and each.activity.quiet_s > 0 and not is_moving(each) for each in threads)
+    is_deadlock = bool(chain.cycle) and chain.weight is Weight.DEFINITE
+    return is_deadlock and still and chain.root.thread.id not in chain.graph.able
 
 
 def _name(chain: Chain, rules: Sequence[Rule], notes: list[str]) -> _NamedChain | None:
@@ -202,7 +200,6 @@ def _running_test(index: SnapshotIndex, findings: Sequence[Finding]) -> RunningT
             call = patterns.find(thread.python, "_pytest.python.pytest_pyfunc_call")
             name = name or (thread.python[call - 1].function if call and thread.python else None)
             if name:
-                return RunningTest(
-                    name=str(name), phase=str(runner.values.get("when", "call")), process=index.process_of(thread).id
-                )
+                phase = str(runner.values.get("when", "call"))
+                return RunningTest(name=str(name), phase=phase, process=index.process_of(thread).id)
     return None

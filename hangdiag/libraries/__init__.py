@@ -5,7 +5,7 @@ from importlib import resources
 from typing import TypeVar, get_args
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from hangdiag.libraries.declaration import Entry, Layer, Library, Roles
 
@@ -43,13 +43,10 @@ def _joined(items: Callable[[Library], tuple[T, ...]]) -> tuple[T, ...]:
 
 
 LIBRARIES = dict(_read_all())
-ENTRIES = sorted(
-    _joined(lambda each: tuple(entries_of(each))), key=lambda each: (get_args(Layer).index(each.layer), not each.idle)
-)
-_ROLE_COLUMNS = zip(*(astuple(each.roles) for each in LIBRARIES.values()), strict=True)
-ROLES = Roles(
-    **{name: "|".join(filter(None, globs)) for name, globs in zip(Roles.__struct_fields__, _ROLE_COLUMNS, strict=True)}
-)
+_UNSORTED = (entry for library in LIBRARIES.values() for entry in entries_of(library))
+ENTRIES = sorted(_UNSORTED, key=lambda entry: (get_args(Layer).index(entry.layer), not entry.idle))
+_GLOBS = {role: [getattr(each.roles, role) for each in LIBRARIES.values()] for role in Roles.__struct_fields__}
+ROLES = Roles(**{role: "|".join(filter(None, globs)) for role, globs in _GLOBS.items()})
 FUNCTIONS = _names(lambda each: each.functions)
 PROGRAMS = _merged(lambda each: each.programs)
 LOCALS = {module: frozenset(names) for module, names in _names(lambda each: each.locals).items()}

@@ -89,13 +89,8 @@ def _calls(index: SnapshotIndex, process: Process) -> dict[ThreadId, Call]:
 
 def exchanging_workers(index: SnapshotIndex, process: Process) -> list[Thread]:
     """gloo's workers wait for work with no timeout, and for other ranks with one."""
-    return [
-        thread
-        for thread in process.threads
-        if thread.name == GLOO_WORKER
-        and not thread.wants_gil
-        and bool(thread.syscall and thread.syscall.address and thread.syscall.timed)
-    ]
+    workers = (thread for thread in process.threads if thread.name == GLOO_WORKER and not thread.wants_gil)
+    return [each for each in workers if each.syscall and each.syscall.address and each.syscall.timed]
 
 
 def has_group(index: SnapshotIndex, process: Process) -> bool:

@@ -80,12 +80,8 @@ def job_of(index: SnapshotIndex, process: Process) -> Job | None:
 
 
 def _jobs(index: SnapshotIndex) -> dict[ProcessId, Job]:
-    members = [
-        process
-        for process in index.processes.values()
-        if process.state != "zombie"
-        and (process.rank is not None or calls_of(index, process) or index.once(has_group, process))
-    ]
+    live = (process for process in index.processes.values() if process.state != "zombie")
+    members = [each for each in live if each.rank is not None or calls_of(index, each) or index.once(has_group, each)]
     jobs = [
         Job(index, max((process.world_size or 0 for process in processes), default=0) or None, processes)
         for processes in _split_into_jobs(index, members)
@@ -117,11 +113,8 @@ def _split_into_jobs(index: SnapshotIndex, members: list[Process]) -> Iterable[l
 def _siblings_with_same_program(index: SnapshotIndex, job: Job) -> list[Process]:
     """Siblings that run the same program: ranks that have not got far enough to know it."""
     kinds = {(process.parent, _program(index, process)) for process in job.processes}
-    return [
-        process
-        for process in index.processes.values()
-        if (program := _program(index, process)) and (process.parent, program) in kinds
-    ]
+    programs = ((process, _program(index, process)) for process in index.processes.values())
+    return [process for process, program in programs if program and (process.parent, program) in kinds]
 
 
 def _program(index: SnapshotIndex, process: Process) -> tuple[str | None, str] | None:

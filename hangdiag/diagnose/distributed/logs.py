@@ -58,11 +58,8 @@ def messages(index: SnapshotIndex, *kinds: MessageKind) -> list[Message]:
 
 
 def ranks_in(found: list[Message], name: str = "rank") -> list[int]:
-    return sorted({rank for each in found if each.values.get(name) is not None for rank in _ranks(each, name)})
-
-
-def _ranks(message: Message, name: str) -> list[int]:
-    return unfold_ranks(str(message.values[name]))
+    values = (each.values.get(name) for each in found)
+    return sorted({rank for value in values if value is not None for rank in unfold_ranks(str(value))})
 
 
 def quoted(found: list[Message]) -> list[str]:

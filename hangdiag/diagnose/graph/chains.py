@@ -131,7 +131,7 @@ class Chain:
         return "stopped" if root.kind is Kind.STOPPED else "external" if root.kind in _EXTERNAL else "unknown"
 
     def link(self, thread: ThreadId) -> Link:
-        return _link(self.graph, thread)
+        return link_of(self.graph, thread)
 
     def after(self, link: Link) -> Link | None:
         """Whom this link waits for on the chain."""
@@ -146,7 +146,7 @@ class Chain:
         return next((link for link in self.cycle if link.kind in kinds), None)
 
 
-def _link(graph: WaitGraph, thread: ThreadId) -> Link:
+def link_of(graph: WaitGraph, thread: ThreadId) -> Link:
     return Link(graph.index, graph.index.threads[thread], graph.waits.get(thread))
 
 
@@ -190,7 +190,7 @@ def _dead_ends(graph: WaitGraph) -> Iterator[Chain]:
             continue
         if wait is None or not wait.releasers or wait.basis is Basis.GUESSED:
             path = algorithms.path_to(thread, graph.reached)
-            weight = _weight(_link(graph, thread), firm=thread in graph.firmly_reached)
+            weight = _weight(link_of(graph, thread), firm=thread in graph.firmly_reached)
             from_goal = thread in graph.reached
             weight = _lowered_for_guesses(graph, path, weight) if from_goal else Weight.IDLE
             yield _chain(graph, path, 0, weight, from_goal=from_goal)
@@ -200,7 +200,7 @@ def _chain(
     graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int, weight: Weight, *, from_goal: bool = True
 ) -> Chain:
     path = _through_collective(graph, path, cycle_length)
-    return Chain(graph, tuple(_link(graph, each) for each in path), cycle_length, weight, from_goal)
+    return Chain(graph, tuple(link_of(graph, each) for each in path), cycle_length, weight, from_goal)
 
 
 def _through_collective(graph: WaitGraph, path: Sequence[ThreadId], cycle_length: int) -> Sequence[ThreadId]:
@@ -233,7 +233,7 @@ def _weight(link: Link, *, firm: bool) -> Weight:
 
 def _lowered_for_guesses(graph: WaitGraph, path: Sequence[ThreadId], weight: Weight) -> Weight:
     """A background thread that is only guessed at is most likely a bystander, unless it is plainly broken."""
-    root = _link(graph, path[-1])
+    root = link_of(graph, path[-1])
     if weight is Weight.DEFINITE or root.kind in _RARELY_NORMAL or (root.wait is None and weight is Weight.SUSPICIOUS):
         return weight
     guesses = [releaser for waiter, releaser in pairwise(path) if graph.is_guess(waiter, releaser)]

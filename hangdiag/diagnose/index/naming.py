@@ -10,6 +10,7 @@ from hangdiag.model import Frame, Location, Process, Thread
 _DEFAULT_NAME = re.compile(
     r"(Thread|Task|Dummy|ThreadPoolExecutor|asyncio)[-_][\d_]+( \(.*\))?|MainThread|python[\d.]*"
 )
+_PLUMBING = re.compile(r"_*(pthread_|psynch_|futex|sem_|std::)")
 RESOURCE_TRACKER, FORK_SERVER = "resource tracker", "fork server"
 
 
@@ -22,18 +23,15 @@ def command_of(process: Process) -> str:
     if process.role:
         return process.role
     words = [word for word in process.argv if word]
-    if role := next(
-        (role for mark, role in libraries.PROGRAMS.items() if role and any(mark in word for word in words[1:])), None
-    ):
-        return role
-    if words and re.match(r"python[\d.t]*$", basename(words[0])):
+    if not words:
+        return process.name or ""
+    for mark, role in libraries.PROGRAMS.items():
+        if role and any(mark in word for word in words[1:]):
+            return role
+    if re.match(r"python[\d.t]*$", basename(words[0])):
         rest = [word for word in words[1:] if not re.fullmatch(r"-[BEIOSsum]+", word)]
         words = ["python -c"] if rest[:1] == ["-c"] else rest or words
-    text = (
-        " ".join([basename(words[0]), *(basename(word) if word[:1] == "/" else word for word in words[1:3])])
-        if words
-        else ""
-    )
+    text = " ".join([basename(words[0]), *(basename(word) if word[:1] == "/" else word for word in words[1:3])])
     return (text if len(text) <= 40 and "\n" not in text else basename(words[0])[:40]) or process.name or ""
 
 
@@ -86,15 +84,8 @@ def as_location(frame: Frame) -> Location:
 def telling_frame(thread: Thread) -> Frame | None:
     """The innermost frame in the user's code; failing that in a library; failing that the innermost."""
     frames = thread.python or tuple(frame for frame in thread.native or () if frame.function != "??")
-    return (
-        user_frame(thread)
-        or next((frame for frame in frames if frame.origin == "library" and not _is_plumbing(frame)), None)
-        or next(iter(frames), None)
-    )
-
-
-def _is_plumbing(frame: Frame) -> bool:
-    return bool(re.match(r"_*(pthread_|psynch_|futex|sem_|std::)", frame.function))
+    in_library = (frame for frame in frames if frame.origin == "library" and not _PLUMBING.match(frame.function))
+    return user_frame(thread) or next(in_library, None) or next(iter(frames), None)
 
 
 def location_of(thread: Thread) -> Location | None:

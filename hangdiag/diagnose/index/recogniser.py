@@ -26,7 +26,6 @@ class Recogniser:
         key = (native, line, *((frame.module, frame.function) for frame in top))
         if key not in self._known:
             candidates = (entry for entry in self._entries if entry.native == native and entry.line in line)
-            self._known[key] = next(
-                (each for each in candidates if patterns.has(top[: each.within], *each.frames)), None
-            )
+            matching = (entry for entry in candidates if patterns.has(top[: entry.within], *entry.frames))
+            self._known[key] = next(matching, None)
         return self._known[key]

@@ -15,10 +15,8 @@ def deaths(index: SnapshotIndex, parent: Process) -> list[Event]:
 
 
 def how_it_died(event: Event) -> str:
-    pid = pid_text(event.process)
-    return (
-        f"pid {pid} was killed by {event.signal}" if event.signal else f"pid {pid} exited with status {event.exit_code}"
-    )
+    how = f"was killed by {event.signal}" if event.signal else f"exited with status {event.exit_code}"
+    return f"pid {pid_text(event.process)} {how}"
 
 
 def ended_threads(link: Link) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from hangdiag.diagnose.graph import algorithms
-from hangdiag.diagnose.graph.chains import Chain, Link
+from hangdiag.diagnose.graph.chains import Chain, Link, link_of
 from hangdiag.diagnose.graph.wait_graph import WaitGraph
 from hangdiag.diagnose.index import naming
 from hangdiag.diagnose.matching.rule import Match, Rule
@@ -87,9 +87,8 @@ def _own_line(links: Sequence[Link]) -> Location | None:
 def _chain_thread(link: Link) -> ChainThread:
     thread = link.thread
     name = thread.name or naming.thread_name(link.index, thread)
-    return ChainThread(
-        id=thread.id, pid=link.process.pid, name=name, frames=tuple(map(naming.as_location, thread.python or ()))
-    )
+    frames = tuple(map(naming.as_location, thread.python or ()))
+    return ChainThread(id=thread.id, pid=link.process.pid, name=name, frames=frames)
 
 
 def _step(link: Link, after: Link | None, wanted: set[str | None], *, in_cycle: bool, is_cause: bool) -> Step:
@@ -120,9 +119,9 @@ def _step(link: Link, after: Link | None, wanted: set[str | None], *, in_cycle: 
 
 def fold(graph: WaitGraph, threads: Iterable[ThreadId]) -> tuple[ThreadGroup, ...]:
     """Threads in the same place make one group."""
-    index, groups = graph.index, dict[object, list[Link]]()
+    groups: dict[object, list[Link]] = {}
     for id in threads:
-        link = Link(index, index.threads[id], graph.waits.get(id))
+        link = link_of(graph, id)
         frame = naming.telling_frame(link.thread)
         place = (frame.function, frame.file, frame.line) if frame else link.thread.name
         groups.setdefault((place, None if link.is_idle else link.kind), []).append(link)

@@ -118,10 +118,8 @@ def rank_table(chain: Chain, job: Job, causes: Collection[Process], *, absence: 
     many_hosts = len({process.host for process in job.processes}) > 1
     rows = [_row(chain, job, each, any(one.id in blamed for one in each), many_hosts) for each in places.values()]
     if not job.is_complete and job.absent and not job.unnumbered:
-        absent = fold_ranks(job.absent)
-        rows.append(
-            RankRow(ranks=absent, count=len(job.absent), hosts="", doing=absence or "not seen", is_cause=bool(absence))
-        )
+        ranks, why = fold_ranks(job.absent), absence or "not seen"
+        rows.append(RankRow(ranks=ranks, count=len(job.absent), hosts="", doing=why, is_cause=bool(absence)))
     return sorted(rows, key=lambda row: -row.count)
 
 
