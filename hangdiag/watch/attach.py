@@ -8,6 +8,7 @@ from typing import TextIO
 
 import psutil
 
+from hangdiag.capture.system.procfs.text import read_fields
 from hangdiag.diagnose import diagnose
 from hangdiag.model import Diagnosis, Gap, Process, Snapshot
 from hangdiag.watch.console import say
@@ -51,7 +52,8 @@ def diagnose_running(pid: int, settings: Settings, stream: TextIO | None, *, wai
 
 def _find(pid: int) -> psutil.Process:
     try:
-        target = psutil.Process(_process_of_thread(pid))
+        # top and htop list threads as if they were processes.
+        target = psutil.Process(int(read_fields(f"/proc/{pid}/status").get("Tgid", pid)))
     except (psutil.NoSuchProcess, OverflowError):
         raise BadTarget(f"there is no process with pid {pid}; find the job's with `pgrep -fl python`") from None
     if target.pid == os.getpid():
@@ -59,13 +61,6 @@ def _find(pid: int) -> psutil.Process:
     if not is_alive(target):
         raise BadTarget(f"pid {pid} has exited, and waits only to be collected; give the pid of its parent")
     return target
-
-
-def _process_of_thread(tid: int) -> int:
-    """top and htop list threads as if they were processes."""
-    with contextlib.suppress(OSError), open(f"/proc/{tid}/status", "rb") as status:
-        return next((int(line.split()[1]) for line in status if line.startswith(b"Tgid:")), tid)
-    return tid
 
 
 def _await_stall(target: psutil.Process, investigation: Investigation) -> Draft | None:

@@ -1,12 +1,14 @@
 """What capture asks of an operating system. None of it pauses a process."""
 
 import os
+import signal
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from hangdiag.model import Audit, Gap, Process, ProcessId, Thread, ThreadId
 
 HOST = os.uname().nodename
+SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 
 def process_id(pid: int) -> ProcessId:
@@ -15,6 +17,10 @@ def process_id(pid: int) -> ProcessId:
 
 def thread_id(pid: int, tid: int | str) -> ThreadId:
     return f"{HOST}/{pid}/{tid}"
+
+
+def signal_name(number: int) -> str:
+    return SIGNAL_NAMES.get(number, f"signal {number}")
 
 
 def waited_fds(thread: Thread) -> tuple[int, ...]:

@@ -1,19 +1,13 @@
 """What capture asks of a process's memory, whether the process is alive or saved in a file."""
 
 import struct
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from hangdiag.capture.workers.proc import Mapping
 
 
 class ReadError(Exception):
     """The memory is not there, or does not hold what was expected. A running target changes under the reader."""
-
-
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    offset: int
-    inode: int
-    path: str
 
 
 class Memory(Protocol):
@@ -35,8 +29,7 @@ class Memory(Protocol):
         return int.from_bytes(self.read(address, 8), "little")
 
     def words(self, address: int, count: int) -> tuple[int, ...]:
-        data = self.read(address, 8 * count)
-        return struct.unpack(f"<{count}Q", data)
+        return struct.unpack(f"<{count}Q", self.read(address, 8 * count))
 
     def int32(self, address: int) -> int:
         return int.from_bytes(self.read(address, 4), "little", signed=True)

@@ -52,7 +52,7 @@ class Service:
     def _frame(self, process: _Process, address: int) -> tuple[str | None, str | None]:
         if not (module := process.module_at(address)):
             return None, None
-        key = (module.path, module.mappings[0].file_id), address - module.start
+        key = (module.path, module.mappings[0].device, module.mappings[0].inode), address - module.start
         if key not in self._symbols:
             name = self._dw.dwfl_module_addrname(module.handle, address)
             if name and name.startswith(b"_Z"):

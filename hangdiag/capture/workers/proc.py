@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 # The fields of `stat`, as proc(5) numbers them.
 NAME, STATE, PARENT, FLAGS, MINOR_FAULTS, USER_TIME, SYSTEM_TIME = 2, 3, 4, 9, 10, 14, 15
-START_TIME, STACK_START, IGNORED, CAUGHT = 22, 28, 33, 34
+START_TIME, STACK_START, IGNORED, CAUGHT, EXIT_CODE = 22, 28, 33, 34, 52
 FORKED_WITHOUT_EXEC = 0x40  # Among the flags.
 
 
@@ -18,7 +18,8 @@ class Mapping(NamedTuple):
     end: int
     permissions: str
     offset: int
-    file_id: str  # The device, then the inode.
+    device: str
+    inode: int
     path: str
 
 
@@ -111,10 +112,8 @@ def mappings(pid: int) -> list[Mapping]:
     found = []
     for line in text(pid, "maps").split("\n")[:-1]:
         span, permissions, offset, device, inode, *path = line.split(maxsplit=5)
-        start, end = span.split("-")
-        found.append(
-            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), f"{device} {inode}", "".join(path))
-        )
+        start, end = (int(address, 16) for address in span.split("-"))
+        found.append(Mapping(start, end, permissions, int(offset, 16), device, int(inode), "".join(path)))
     return found
 
 

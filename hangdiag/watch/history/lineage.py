@@ -1,11 +1,10 @@
 """The live members of a tree, and a bounded record of what happened to earlier ones."""
 
 import os
-import signal
 from collections import deque
 from dataclasses import dataclass, field
 
-from hangdiag.capture.system.base import process_id
+from hangdiag.capture.system.base import process_id, signal_name
 from hangdiag.model import Event
 
 KEPT_OF_A_KIND = 200
@@ -98,16 +97,9 @@ class Lineage:
                 parent=process_id(member.parent) if member.parent else None,
                 name=member.name,
                 exit_code=code,
-                signal=_signal_name(number) if number else None,
+                signal=signal_name(number) if number else None,
             )
         )
 
     def _since_start(self, at: float) -> float:
         return round(max(at - self._began, 0), 3)
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

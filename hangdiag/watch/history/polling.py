@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
+from hangdiag.capture.workers import proc
 from hangdiag.watch.children import children_of, is_unexecuted_fork, thread_ids
 from hangdiag.watch.history.lineage import Lineage
+from hangdiag.watch.tree import read_or
 
-_EXIT_CODE = 49  # A field of /proc/PID/stat, counted from the state.
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("=Q52xi")
@@ -71,8 +72,8 @@ class Poller:
         except psutil.Error as error:
             gone, zombie = isinstance(error, psutil.NoSuchProcess), False
         if gone or zombie:
-            stat = _read_stat(pid) if zombie else []
-            lineage.exited(pid, now, int(stat[_EXIT_CODE]) if stat else self._collected_status(pid))
+            stat = read_or(None, lambda: proc.stat(pid)) if zombie else None
+            lineage.exited(pid, now, int(stat[proc.EXIT_CODE]) if stat else self._collected_status(pid))
             self._forget(pid)
             self._zombies.update([pid] if zombie else [])
             return
@@ -95,9 +96,3 @@ class Poller:
         self.processes.pop(pid, None)
         if pid in self._pidfds:
             os.close(self._pidfds.pop(pid))
-
-
-def _read_stat(pid: int) -> list[bytes]:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-        return file.read().rpartition(b")")[2].split()
-    return []

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from hangdiag.capture.workers import proc
 from hangdiag.watch.children import children_of, is_unexecuted_fork
 from hangdiag.watch.run.signals import CANCELS, signal_sets
 from hangdiag.watch.tree import processes_of, read_or
@@ -92,11 +93,8 @@ class _Member:
         program = self._program = os.path.basename(read_or("", process.exe)) or read_or("", process.name)
         self.is_shell: bool = bool(_SHELL.fullmatch(program))
         self._is_python = bool(_PYTHON.fullmatch(program))
-        self._waits_in = read_or("0", self._read_wait_channel)  # "0" when it is running, or the kernel does not say.
-
-    def _read_wait_channel(self) -> str:
-        with open(f"/proc/{self._pid}/wchan") as file:
-            return file.read()
+        # "0" when it is running, or the kernel does not say.
+        self._waits_in = read_or("0", lambda: proc.text(process.pid, "wchan"))
 
     @functools.cached_property
     def children(self) -> list[_Member]:

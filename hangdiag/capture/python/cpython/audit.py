@@ -15,7 +15,8 @@ from hangdiag.capture.python.cpython.inert import is_inert
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.cpython.reach import Reach
 from hangdiag.capture.python.source import Scope
-from hangdiag.capture.system.procfs.audit import NAMES_ALARM, signal_name
+from hangdiag.capture.system.base import signal_name
+from hangdiag.capture.system.procfs.audit import NAMES_ALARM
 from hangdiag.model import Audit, Origin, Process
 
 _BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.

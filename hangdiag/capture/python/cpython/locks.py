@@ -13,7 +13,7 @@ from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import RawFrame
 from hangdiag.capture.python.cpython.interpreter import Interpreter
 from hangdiag.capture.python.source import Scope
-from hangdiag.capture.system.memory import Mapping, ReadError
+from hangdiag.capture.system.memory import ReadError
 from hangdiag.libraries import LOCK_FILES, LOCK_WRAPPERS, LOCKS
 from hangdiag.model import Basis, LockKind, LockUse, ProcessId, Syscall
 from hangdiag.model.snapshot import host_of
@@ -32,20 +32,14 @@ _Held = tuple[Lock, str, int | None, Basis]  # With its label, and the line that
 
 
 class LockReader:
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        process: ProcessId,
-        mappings: Callable[[], Sequence[Mapping]],
-        scope_of: Callable[[RawFrame], Scope],
-    ) -> None:
+    def __init__(self, interpreter: Interpreter, process: ProcessId, scope_of: Callable[[RawFrame], Scope]) -> None:
         self._interpreter, self._frames, self._heap = interpreter, interpreter.frames, interpreter.heap
-        self._process, self._mappings, self._scope_of = process, mappings, scope_of
+        self._process, self._scope_of = process, scope_of
         self._locks: dict[int, Lock | None] = {}
 
     def _key(self, lock: Lock) -> str:
         if lock.kind.startswith("process-"):
-            for mapping in self._mappings():
+            for mapping in self._heap.memory.file_mappings():
                 if mapping.start <= lock.word < mapping.end:
                     return f"{host_of(self._process)}/semaphore/{mapping.inode}"
         return f"{self._process}/{lock.word:x}"

@@ -95,7 +95,7 @@ class Reader:
         states = interpreter.thread_states(self._target.tids)
         # A thread has a state in each subinterpreter that it has entered; the one with frames is in use.
         by_tid = {state.tid: state for state in sorted(states, key=lambda state: bool(state.frames))}
-        locks = LockReader(interpreter, process.id, self._heap.memory.file_mappings, self._scope)
+        locks = LockReader(interpreter, process.id, self._scope)
         objects: dict[int, int] = {}
         with self._heap.reading("a thread's name"):
             if len(process.threads) > 1 and not interpreter.finalizing:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import signal
 import time
 from itertools import pairwise
 
@@ -10,12 +9,12 @@ from hangdiag import libraries
 from hangdiag.capture.python.cpython import offsets
 from hangdiag.capture.python.cpython.frames import Frames, RawFrame
 from hangdiag.capture.python.cpython.heap import CONTAINERS, SCALARS
+from hangdiag.capture.system.base import SIGNAL_NAMES
 from hangdiag.model import HeapObject, Scalar
 from hangdiag.normalise.redact import mask_text
 
 MAX_REFS = 256
 MAX_OBJECTS = 20_000
-_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 _LOCKING_NAMES = frozenset(("O_EXCL", "LOCK_NB", "FileExistsError"))
 _EXISTENCE_NAMES = frozenset(("exists", "isfile", "is_file", "lexists"))
 _LOCK_PATH = re.compile(r"[/.](?:lock|lck|pid)$", re.IGNORECASE)
@@ -44,7 +43,7 @@ class StateReader:
             arguments += [item for each in arguments if heap.is_a(each, "tuple") for item in heap.items(each, 3)]
             for number, interrupted in pairwise(arguments):
                 if heap.is_a(interrupted, "frame") and heap.is_a(number, "int"):
-                    return {"signal": _SIGNAL_NAMES.get(heap.integer(number), "signal")}
+                    return {"signal": SIGNAL_NAMES.get(heap.integer(number), "signal")}
         return {}
 
     def lock_file_of(self, frame: RawFrame) -> dict[str, Scalar]:

@@ -8,14 +8,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from hangdiag.capture.system.base import process_id, waited_fds
+from hangdiag.capture.system.base import process_id, signal_name, waited_fds
 from hangdiag.capture.system.procfs.sockets import has_own_timeout
 from hangdiag.capture.system.procfs.syscalls import has_second_descriptor
 from hangdiag.capture.system.procfs.text import read_stat, read_text
 from hangdiag.capture.workers import proc
 from hangdiag.model import Audit, Process, Thread
 
-_NAMES = {each.value: each.name for each in signal.Signals}
 _TIMER_SIGNALS = frozenset(("SIGALRM", "SIGVTALRM", "SIGPROF"))
 _IMPORTS_ALARM = re.compile(rb"(?:alarm|setitimer)\0")
 _MAY_SET_TRAP = re.compile(r"\b(?:trap|source|eval)\b|(?<![^\s;&|(])\. ")
@@ -24,10 +23,6 @@ NAMES_ALARM = re.compile(r"\b(?:u?alarm|setitimer)\b")
 # What native code catches for itself: crashes, for a last traceback, and libc's two signals.
 _ROUTINE = frozenset(("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT", "signal 32", "signal 33"))
 _SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh", "ksh"))
-
-
-def signal_name(number: int) -> str:
-    return _NAMES.get(number, f"signal {number}")
 
 
 def checked_audit(process: Process, check_python: Callable[[Process, Audit], Audit]) -> Audit | None:

@@ -2,7 +2,7 @@
 
 import os
 
-from hangdiag.capture.system.memory import Mapping, Memory, ReadError
+from hangdiag.capture.system.memory import Memory, ReadError
 from hangdiag.capture.system.sudo import open_for_reading
 from hangdiag.capture.workers import proc
 
@@ -34,12 +34,9 @@ class LiveMemory(Memory):
             raise ReadError(f"cannot read {address:#x}") from error
         return data.partition(b"\0")[0].decode(errors="replace")
 
-    def file_mappings(self) -> list[Mapping]:
-        return [
-            Mapping(start, end, offset, int(file_id.split()[1]), path.removesuffix(" (deleted)"))
-            for start, end, _, offset, file_id, path in proc.mappings(self.pid)
-            if "/" in path
-        ]
+    def file_mappings(self) -> list[proc.Mapping]:
+        files = (each for each in proc.mappings(self.pid) if "/" in each.path)
+        return [each._replace(path=each.path.removesuffix(" (deleted)")) for each in files]
 
     def writable_ranges(self) -> list[range]:
         return [range(each.start, each.end) for each in proc.mappings(self.pid) if each.permissions.startswith("rw")]
