@@ -54,7 +54,7 @@ class Investigation:
 
     def judge_stall(self) -> Draft | None:
         """Look at a stall that the detector found. None when the job is only slow; nothing is written then."""
-        draft = self._begin("stall")
+        draft = self.capture("stall")
         quiet_s = draft.diagnosis.snapshot.quiet_s or 0
         self.stall = Stall(time.monotonic() - quiet_s, spins=quiet_s < _SPINS_BELOW_S)
         if self.is_no_hang(draft.diagnosis):
@@ -92,8 +92,12 @@ class Investigation:
         return True
 
     def capture(self, trigger: Trigger) -> Draft:
-        """A passive look that will be reported whatever it shows."""
-        return self._begin(trigger)
+        """A passive look, and its diagnosis."""
+        snapshot = self._look(trigger)
+        # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
+        diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
+        self._draft = self._new_draft(diagnosis)
+        return self._draft
 
     def keep_latest_look(self) -> bool:
         """From any thread, just before a signal changes the job. False if there has been no look."""
@@ -135,13 +139,6 @@ class Investigation:
         snapshot = draft.diagnosis.snapshot
         draft.publish(self._diagnose_or_admit(replace(snapshot, trigger=trigger, gaps=(*snapshot.gaps, late))))
         return True
-
-    def _begin(self, trigger: Trigger) -> Draft:
-        snapshot = self._look(trigger)
-        # A stall that cannot be judged must end nothing; any other report is owed, if only for its stacks.
-        diagnosis = self._diagnose(snapshot) if trigger == "stall" else self._diagnose_or_admit(snapshot)
-        self._draft = self._new_draft(diagnosis)
-        return self._draft
 
     def _new_draft(self, diagnosis: Diagnosis) -> Draft:
         return Draft(diagnosis, self.settings.report_dir, self._stream, in_job_log=self._in_job_log)

@@ -59,10 +59,8 @@ class StallDetector:
     def ignore(self, pids: Iterable[int]) -> None:
         self._observer.ignore(pids)
 
-    def note_progress(self) -> None:
-        self._note_progress(time.monotonic())
-
-    def _note_progress(self, at: float) -> None:
+    def note_progress(self, at: float | None = None) -> None:
+        at = time.monotonic() if at is None else at
         if at > self._progress_at + 0.01:
             self._progress_at = at
             self._stall_is_announced = False
@@ -153,7 +151,7 @@ class StallDetector:
         ):
             return False
         track.forget_wait()  # It may be polling by now, and then waking is no progress.
-        self._note_progress(now)
+        self.note_progress(now)
         return True
 
     def _look(self, trigger: Trigger, window_s: float, *, thorough: bool = False) -> Snapshot:
@@ -189,7 +187,7 @@ class StallDetector:
     def _note_moment(self, look: Look, cpu_s: float, io_bytes: int) -> None:
         progress_before = self._progress_at
         if self._assessment.quiet_s is not None and not self._pattern:
-            self._note_progress(look.at - self._assessment.quiet_s)
+            self.note_progress(look.at - self._assessment.quiet_s)
         if self._looked_at is not None:
             cores = round(cpu_s / max(look.at - self._looked_at, 1e-3), 2)
             moved, at_s = self._progress_at > progress_before, round(look.at - self._began, 2)

@@ -66,7 +66,7 @@ def inject(
     work: Callable[[InjectedThread], object],
     *,
     ending: bool,
-    tolerant_tids: Collection[int] = (),
+    tolerant_tids: Collection[int],
 ) -> None:
     """Uses the first of the threads that will not notice. The tolerant ones are known to retry an epoll_wait.
 
@@ -99,12 +99,12 @@ def inject(
     ptrace.as_tracer(run)
 
 
-def exported(pid: int, library: str, names: Collection[str]) -> list[int]:
-    """Functions' addresses, from the program or a library whose path matches the pattern."""
+def exported(pid: int, names: Collection[str]) -> list[int]:
+    """Functions' addresses, from the program or its libpython."""
     program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
     with LiveMemory(pid) as memory:
         for mapping in memory.file_mappings():
-            if mapping.offset == 0 and (mapping.path == program or re.search(library, mapping.path)):
+            if mapping.offset == 0 and (mapping.path == program or re.search(r"/libpython[^/]*$", mapping.path)):
                 with contextlib.suppress(ReadError):
                     exports = Exports(memory, mapping.start)
                     if all(found := [exports.find(name) or 0 for name in names]):

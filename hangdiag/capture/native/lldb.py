@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from functools import cache
-from typing import NamedTuple
 
 from hangdiag.capture.native.collector import AttachingCollector, Terms
 from hangdiag.capture.system.tools import run_tool
@@ -18,15 +17,9 @@ _INSTALL = "Install LLDB: `apt install lldb`, `conda install -c conda-forge lldb
 _LOOKUP_WAIT_S = 15.0
 
 
-class _Installation(NamedTuple):
-    python: str
-    root: str
-    module_folder: str
-
-
 def lldb_worker(module: str, *, sudo: bool) -> Worker:
-    found = _installation(os.environ.get("PATH", os.defpath))
-    return Worker(module, found.root, found.module_folder, python=found.python, sudo=sudo)
+    python, root, module_folder = _installation(os.environ.get("PATH", os.defpath))
+    return Worker(module, root, module_folder, python=python, sudo=sudo)
 
 
 class Lldb(AttachingCollector):
@@ -38,7 +31,8 @@ class Lldb(AttachingCollector):
 
 
 @cache
-def _installation(search_path: str) -> _Installation:
+def _installation(search_path: str) -> tuple[str, str, str]:
+    """LLDB's own Python, its root folder, and the folder that it reports for its module."""
     programs = _programs(search_path)
     for program in programs:
         folder = os.path.dirname(program)
@@ -48,7 +42,7 @@ def _installation(search_path: str) -> _Installation:
         try:
             info = json.loads(answer.stdout)
             if os.path.exists(info["executable"]):
-                return _Installation(info["executable"], os.path.dirname(folder), info["lldb-pythonpath"])
+                return info["executable"], os.path.dirname(folder), info["lldb-pythonpath"]
         except (ValueError, KeyError):
             continue
     detail = f"{programs[0]} has no Python support, or is older than 14" if programs else "no lldb is on PATH"

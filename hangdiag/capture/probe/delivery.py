@@ -49,7 +49,7 @@ class Injector:
         tids = [thread.tid for thread in threads if thread.tid]
         tolerant = [thread.tid for thread in threads if thread.tid and _retries_after_eintr(thread)]
         if can_inject() and uses_procfs() and not self._sudo:
-            ensure, run, release = exported(pid, r"/libpython[^/]*$", _FUNCTIONS)
+            ensure, run, release = exported(pid, _FUNCTIONS)
 
             def work(thread: InjectedThread) -> None:
                 text = thread.push(code.encode() + b"\0")

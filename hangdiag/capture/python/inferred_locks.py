@@ -4,7 +4,7 @@ Two expressions are one lock when they are the same text over the same objects. 
 """
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -68,13 +68,20 @@ def _uses(
     asker = 1 if frames and _is_threading(frames[0], "__enter__") else 0
     holds: list[LockUse] = []
     entering: list[LockUse] = []
-    for index, (frame, variables) in enumerate(zip(frames, addresses, strict=False)):
+
+    def described(uses: Sequence[Use], role: Literal["holds", "wants"], at: int) -> Iterator[LockUse]:
+        for expression, line, label in uses:
+            if identity := _identity(expression, frames[at], addresses[at]):
+                key = f"{process_id}/{identity}"
+                yield LockUse(key=key, label=label, role=role, frame=at, line=line, basis=Basis.INFERRED)
+
+    for index, frame in enumerate(frames[: len(addresses)]):
         if not frame.file or not frame.line:
             continue
         taken, pending = _taken_and_pending(scope_at(root + frame.file, frame.line), frame.line)
-        holds += _described(taken, "holds", process_id, index, frame, variables)
+        holds += described(taken, "holds", index)
         if index == asker and is_blocked and not thread.wants_gil and frame.module != "threading":
-            entering = _described(pending, "wants", process_id, index, frame, variables)
+            entering = list(described(pending, "wants", index))
     if frames and _is_threading(frames[0], "wait"):
         # Condition.wait() has let go of the lock that its nearest caller took.
         holds = [use for use in holds if use.frame][1:]
@@ -88,21 +95,6 @@ def _taken_and_pending(scope: Scope, line: int) -> tuple[list[Use], list[Use]]:
 
 def _is_threading(frame: Frame, name: str) -> bool:
     return frame.module == "threading" and frame.name == name
-
-
-def _described(
-    uses: Sequence[Use],
-    role: Literal["holds", "wants"],
-    process_id: str,
-    index: int,
-    frame: Frame,
-    variables: Addresses,
-) -> list[LockUse]:
-    return [
-        LockUse(key=f"{process_id}/{key}", label=use.label, role=role, frame=index, line=use.line, basis=Basis.INFERRED)
-        for use in uses
-        if (key := _identity(use.expression, frame, variables))
-    ]
 
 
 def _identity(node: ast.expr, frame: Frame, variables: Addresses) -> str | None:

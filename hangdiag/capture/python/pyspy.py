@@ -40,7 +40,9 @@ def add_python_stacks(process: Process, *, deadline_s: float, sudo: bool = False
 
     if seen and not any(thread.is_main for thread in seen):
         seen = (*seen[:-1], replace(seen[-1], is_main=True))  # The oldest thread comes last.
-    root = _root(pid)
+    root = ""
+    with contextlib.suppress(OSError):
+        root = proc.root(pid)
     process = merge_threads(process, [_described(thread, root) for thread in seen], _combine)
     version = process.python_version or _version(pid, deadline, sudo)
     return replace(with_inferred_locks(process, addresses, root), python_version=version), []
@@ -75,12 +77,6 @@ def _version(pid: int, deadline: float, sudo: bool) -> str | None:
             _versions.update({program: match[1]} if match else {})
         return _versions.get(program)
     return None
-
-
-def _root(pid: int) -> str:
-    with contextlib.suppress(OSError):
-        return proc.root(pid)
-    return ""
 
 
 def _described(thread: Thread, root: str) -> Thread:

@@ -7,6 +7,7 @@ import bisect
 import ctypes
 import os
 import struct
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from hangdiag.capture.workers import libdw, proc, stack_copies
@@ -41,7 +42,7 @@ class Service:
     def unwind(self, pid: int, copies: list[StackCopy], memory: int | None = None) -> dict[str, Any]:
         """Frames by tid, and the threads whose stacks go no further without all their registers."""
         stacks, partial = {}, []
-        with _Process(self._dw, pid, memory) as process:
+        with closing(_Process(self._dw, pid, memory)) as process:
             for copy in copies:
                 addresses, complete = process.unwind(copy)
                 stacks[copy["tid"]] = [self._frame(process, address) for address in addresses]
@@ -86,10 +87,7 @@ class _Process:
         if not dw.dwfl_attach_state(self._dwfl, None, pid, self._tables[1], None):
             raise Failure("failed", f"elfutils: {dw.dwfl_errmsg(-1).decode()}")
 
-    def __enter__(self) -> _Process:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._dw.dwfl_end(self._dwfl)
 
     def module_at(self, address: int) -> _Module | None:

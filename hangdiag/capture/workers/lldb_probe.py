@@ -17,23 +17,19 @@ int hangdiag_gil = ((int (*)(void)){0:#x})();
 """
 
 
-class Service:
-    def __init__(self, root: str, module_folder: str) -> None:
-        self._debugger = Debugger(root, module_folder)
-
+class Service(Debugger):
     def run(
         self, pid: int, functions: list[str], code: str, tids: list[int], tolerant_tids: list[int], ending: bool
     ) -> None:
-        lldb = self._debugger.lldb
-        options = lldb.SBExpressionOptions()
+        options = self.lldb.SBExpressionOptions()
         options.SetStopOthers(False)  # Another thread may have the GIL for a moment.
         options.SetTrapExceptions(False)
         options.SetIgnoreBreakpoints(True)
         options.SetTimeoutInMicroSeconds(int(guard.LONGEST_GRACE_S / 2 * 1e6))
-        with self._debugger.attached(pid, ending, tolerant_tids, guard.LONGEST_GRACE_S) as process:
+        with self.attached(pid, ending, tolerant_tids, guard.LONGEST_GRACE_S) as process:
             target, addresses = process.GetTarget(), []
             for name in functions:
-                found = [context.GetSymbol() for context in target.FindSymbols(name, lldb.eSymbolTypeCode)]
+                found = [context.GetSymbol() for context in target.FindSymbols(name, self.lldb.eSymbolTypeCode)]
                 if not found:
                     raise Failure("unsupported", f"the process does not export {name}")
                 addresses.append(found[0].GetStartAddress().GetLoadAddress(target))

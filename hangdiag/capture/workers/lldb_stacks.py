@@ -9,12 +9,9 @@ from hangdiag.capture.workers.debugger import Debugger
 _DEEPEST = 512
 
 
-class Service:
-    def __init__(self, root: str, module_folder: str) -> None:
-        self._debugger = Debugger(root, module_folder)
-
+class Service(Debugger):
     def stacks(self, pid: int, ending: bool) -> dict[int, list[tuple[str | None, str | None]]]:
-        with self._debugger.attached(pid, ending) as process:
+        with self.attached(pid, ending) as process:
             addresses = {thread.GetThreadID(): _addresses(thread) for thread in process}
         return {
             tid: [(address.GetSymbol().GetName(), address.GetModule().GetFileSpec().fullpath) for address in stack]

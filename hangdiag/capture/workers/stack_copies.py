@@ -36,7 +36,7 @@ class StackCopy(TypedDict):
 def copy_blocked(pid: int) -> list[StackCopy]:
     """Touches nothing: /proc gives the stack pointer and program counter of a thread that is not running."""
     copies = []
-    with _Memory(pid) as memory:
+    with contextlib.closing(_Memory(pid)) as memory:
         for tid in proc.tids(pid):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 for _ in range(_ATTEMPTS):
@@ -68,7 +68,7 @@ def copy_paused(pid: int, tids: list[int], ending: bool, seconds: float) -> list
 
     def copy_all() -> list[StackCopy]:
         copies = []
-        with _Memory(pid) as memory:
+        with contextlib.closing(_Memory(pid)) as memory:
             for tid in tids:
                 if time.monotonic() > deadline:
                     break
@@ -96,10 +96,7 @@ class _Memory:
         self._ends = [mapping.end for mapping in proc.mappings(pid)]
         self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
 
-    def __enter__(self) -> _Memory:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def copy(self, tid: int, sp: int, pc: int, registers: list[int] | None) -> StackCopy:

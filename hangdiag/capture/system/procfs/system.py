@@ -37,12 +37,9 @@ def own_ids(pid: int, tids: Collection[int]) -> dict[int, int]:
     """From the ids that a process knows its threads by, to ours. They differ when it is in a container."""
     with suppress(OSError):
         if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
-            return {_innermost_id(f"/proc/{pid}/task/{tid}", tid): tid for tid in tids}
+            statuses = ((tid, read_fields(f"/proc/{pid}/task/{tid}/status")) for tid in tids)
+            return {int(status.get("NSpid", str(tid)).split()[-1]): tid for tid, status in statuses}
     return {tid: tid for tid in tids}
-
-
-def _innermost_id(folder: str, default: int) -> int:
-    return int(read_fields(f"{folder}/status").get("NSpid", str(default)).split()[-1])
 
 
 class ProcfsSystem(System):
