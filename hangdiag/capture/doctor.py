@@ -61,14 +61,10 @@ class _Trial(NamedTuple):
 def check_collectors(*, sudo: bool) -> list[Check]:
     if sudo:
         allow_sudo()
-    sources: list[tuple[str, str, Callable[[_Trial], Gap | None]]] = [
-        *(
-            [("/proc", "system calls, open files", _procfs), ("memory", "Python stacks, locks, tasks", _memory)]
-            if uses_procfs()
-            else [("lsof", "open files", _lsof)]
-        ),
-        ("py-spy", "Python stacks", _py_spy),
-    ]
+    sources: list[tuple[str, str, Callable[[_Trial], Gap | None]]] = [("lsof", "open files", _lsof)]
+    if uses_procfs():
+        sources = [("/proc", "system calls, open files", _procfs), ("memory", "Python stacks, locks, tasks", _memory)]
+    sources.append(("py-spy", "Python stacks", _py_spy))
     native: list[type[Collector]] = [Lldb, Sample] if sys.platform == "darwin" else [Elfutils, Pystack, Lldb]
     sources += [(kind.name, "native stacks", partial(_native, kind)) for kind in native]
     sources.append(("probe", "Flight Recorder entries, tasks", _probe))

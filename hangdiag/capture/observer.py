@@ -105,19 +105,15 @@ class Observer:
         return {pid: fresh[pid] for pid in pids if pid in fresh}
 
     def _with_orphans_marked(self, processes: list[Process]) -> list[Process]:
-        keys = [(process.pid or 0, process.started) for process in processes]
-        earlier = self._first_parents
-        self._first_parents = {
-            key: earlier.get(key, process.parent) for key, process in zip(keys, processes, strict=True)
-        }
         adopter = process_id(self._adopter_pid) if self._adopter_pid else None
-        return [
-            replace(process, orphan=True)
-            if process.pid != self.root_pid
-            and (process.parent == adopter or process.parent != self._first_parents[key])
-            else process
-            for key, process in zip(keys, processes, strict=True)
-        ]
+        marked, first_parents = [], {}
+        for process in processes:
+            key = process.pid or 0, process.started
+            first_parents[key] = self._first_parents.get(key, process.parent)
+            is_orphan = process.parent == adopter or process.parent != first_parents[key]
+            marked.append(replace(process, orphan=True) if is_orphan and process.pid != self.root_pid else process)
+        self._first_parents = first_parents
+        return marked
 
 
 def _moving(old: Reading | None, now: dict[int, Counters]) -> list[int]:

@@ -34,9 +34,8 @@ class ResultsSoFar:
             else:
                 writer.pytest_runtest_logreport(pytest.TestReport._from_json(data))
         location = (hung.name.partition("::")[0], None, hung.name)
-        writer.pytest_runtest_logreport(
-            pytest.TestReport(hung.name, location, {}, "failed", diagnosis, "call", duration=hung_for_s)
-        )
+        failure = pytest.TestReport(hung.name, location, {}, "failed", diagnosis, "call", duration=hung_for_s)
+        writer.pytest_runtest_logreport(failure)
         writer.pytest_sessionfinish()
         document = ElementTree.parse(writer.logfile)
         for suite in document.iter("testsuite"):

@@ -81,17 +81,12 @@ class _Cluster:
         jobs = [job for job in self._ray._private.state.jobs() if not job["IsDead"]]
         own_job = self._ray.get_runtime_context().get_job_id()
         drivers = [(job["DriverIPAddress"], job["DriverPid"]) for job in jobs if job["JobID"] != own_job]
-        arguments = {
-            id: (
-                [pid for ip, pid in drivers if ip == node["NodeManagerAddress"] and pid != os.getpid()],
-                self._settings.sudo,
-            )
-            for id, node in self._nodes.items()
-        }
-        return {
-            id: msgspec.msgpack.decode(data, type=ray_node.NodeAnswer)
-            for id, data in self._on_nodes(ray_node.look, arguments).items()
-        }
+        arguments = {}
+        for id, node in self._nodes.items():
+            pids = [pid for ip, pid in drivers if ip == node["NodeManagerAddress"] and pid != os.getpid()]
+            arguments[id] = pids, self._settings.sudo
+        answers = self._on_nodes(ray_node.look, arguments)
+        return {id: msgspec.msgpack.decode(data, type=ray_node.NodeAnswer) for id, data in answers.items()}
 
     def look(self) -> Diagnosis:
         self._nodes, self._gaps = {node["NodeID"]: node for node in self._ray.nodes() if node["Alive"]}, []
@@ -151,22 +146,19 @@ class _Cluster:
 
         ray = self._ray
         task = ray.remote(num_cpus=0, max_retries=0)(_call_by_name())
-        pending = {
-            id: task.options(
-                name="hangdiag", scheduling_strategy=NodeAffinitySchedulingStrategy(id, soft=False)
-            ).remote(work.__module__, work.__name__, each)
-            for id, each in arguments.items()
-        }
+        pending = {}
+        for id, each in arguments.items():
+            pinned = task.options(name="hangdiag", scheduling_strategy=NodeAffinitySchedulingStrategy(id, soft=False))
+            pending[id] = pinned.remote(work.__module__, work.__name__, each)
         ready, _ = ray.wait(list(pending.values()), num_returns=len(pending), timeout=NODE_PATIENCE_S)
         answers = {}
         for id, result in pending.items():
             host = self._nodes[id]["NodeManagerHostname"]
             if result not in ready:
                 ray.cancel(result)
+                detail = f"{host} did not answer"
                 remedy = "See whether that machine is up, and what its raylet's log says."
-                self._gaps.append(
-                    Gap(source="node", reason="timed-out", detail=f"{host} did not answer", remedy=remedy)
-                )
+                self._gaps.append(Gap(source="node", reason="timed-out", detail=detail, remedy=remedy))
                 continue
             try:
                 answers[id] = ray.get(result)

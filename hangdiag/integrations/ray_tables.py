@@ -17,8 +17,7 @@ class Place(NamedTuple):
     pid: int
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     name: str
     state: str
     parent: str
@@ -28,8 +27,7 @@ class Task:
     place: Place | None
 
 
-@dataclass(frozen=True)
-class Actor:
+class Actor(NamedTuple):
     name: str
     place: Place | None  # None until it is alive.
     needs: Mapping[str, float]
@@ -51,10 +49,8 @@ class Tables:
         calls = [self._call(task, ids, Basis.OBSERVED) for task in awaited if task.state != "PENDING_ARGS_AVAIL"]
         # The store does not say which arguments a task lacks, but its caller made them too.
         callers = {task.parent for task in awaited if task.state == "PENDING_ARGS_AVAIL"}
-        earlier = (
-            task for task in self.tasks.values() if task.parent in callers and task.state != "PENDING_ARGS_AVAIL"
-        )
-        calls += [self._call(task, ids, Basis.GUESSED) for task in earlier]
+        earlier = (task for task in self.tasks.values() if task.state != "PENDING_ARGS_AVAIL")
+        calls += [self._call(task, ids, Basis.GUESSED) for task in earlier if task.parent in callers]
         return tuple(sorted(dict.fromkeys(calls), key=lambda call: (call.fits, call.state == "unplaced")))[:_MOST_CALLS]
 
     def _call(self, task: Task, ids: Mapping[Place, ProcessId], basis: Basis) -> RemoteCall:
@@ -66,9 +62,7 @@ class Tables:
         nodes = [node for node, has in self.capacities.items() if _covers(has, needs)]
         # With room for it somewhere, it only waits for a worker to start.
         crowded = () if any(_covers(self.free.get(node, {}), needs) for node in nodes) else nodes
-        holders = (
-            place for place, held in self._holdings.items() if place.node in crowded and held.keys() & needs.keys()
-        )
+        holders = (at for at, held in self._holdings.items() if at.node in crowded and held.keys() & needs.keys())
         return RemoteCall(
             name=task.name,
             state="unplaced",
@@ -97,9 +91,8 @@ def read_tables() -> Tables:
     from ray._private.state import state
     from ray.core.generated import common_pb2, gcs_pb2
 
-    latest = {
-        each.task_id.hex(): each for each in sorted(state._get_all_task_events(), key=lambda each: each.attempt_number)
-    }
+    attempts = sorted(state._get_all_task_events(), key=lambda each: each.attempt_number)
+    latest = {each.task_id.hex(): each for each in attempts}
     tasks = {id: _task(events, common_pb2) for id, events in latest.items() if events.HasField("task_info")}
     unfinished = {id: task for id, task in tasks.items() if task.state not in ("FINISHED", "FAILED")}
     rows = map(gcs_pb2.ActorTableData.FromString, state._connect_and_get_accessor().get_actor_table(None, None))
@@ -119,9 +112,8 @@ def _task(events: Any, common: Any) -> Task:
     info, updates = events.task_info, events.state_updates
     # Statuses are numbered in the order of a task's life. Their times come from several machines.
     reached = [common.TaskStatus.Name(status) for status in sorted(updates.state_ts_ns)]
-    status = next(
-        (each for each in ("FINISHED", "FAILED", "RUNNING") if each in reached), reached[-1] if reached else ""
-    )
+    last = reached[-1] if reached else ""
+    status = next((each for each in ("FINISHED", "FAILED", "RUNNING") if each in reached), last)
     return Task(
         name=mask_text(info.name or info.func_or_class_name),
         state=status,

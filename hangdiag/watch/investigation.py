@@ -162,9 +162,8 @@ class Investigation:
         try:
             return self._diagnose(snapshot)
         except Exception as error:
-            note = (
-                f"The diagnosis failed with an internal error ({type(error).__name__}: {error}). The stacks are kept."
-            )
+            cause = f"{type(error).__name__}: {error}"
+            note = f"The diagnosis failed with an internal error ({cause}). The stacks are kept."
             return Diagnosis(verdict="unknown", trigger=snapshot.trigger, findings=(), notes=(note,), snapshot=snapshot)
 
     def _consult(self, draft: Draft, step: Step, *, ending: bool = False, due: float | None = None) -> None:

@@ -146,9 +146,8 @@ class StallDetector:
         counters = self._observer.counters(pid, tid)
         if not counters or counters == track.latest.counters:
             return False
-        if not track.add(
-            track.latest._replace(at=now, counters=counters, running=False, digest=self._observer.digest(pid, tid))
-        ):
+        digest = self._observer.digest(pid, tid)
+        if not track.add(track.latest._replace(at=now, counters=counters, running=False, digest=digest)):
             return False
         track.forget_wait()  # It may be polling by now, and then waking is no progress.
         self.note_progress(now)
@@ -191,9 +190,8 @@ class StallDetector:
         if self._looked_at is not None:
             cores = round(cpu_s / max(look.at - self._looked_at, 1e-3), 2)
             moved, at_s = self._progress_at > progress_before, round(look.at - self._began, 2)
-            self._timeline.append(
-                Moment(at_s=at_s, cpu=cores, io_bytes=io_bytes, processes=len(look.processes), progress=moved)
-            )
+            moment = Moment(at_s=at_s, cpu=cores, io_bytes=io_bytes, processes=len(look.processes), progress=moved)
+            self._timeline.append(moment)
 
     def _with_gil_waiters(self, process: Process, look: Look) -> Process:
         """One is often caught awake, as it asks again every 5 ms. It still waits if the holder has not run since."""

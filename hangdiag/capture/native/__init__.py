@@ -40,15 +40,10 @@ def add_native_stacks(
     deadline = time.monotonic() + budget_s
     wanted = {p.pid: p for p in snapshot.processes if p.id in process_ids and p.pid and p.state != "zombie"}
     found, gaps = _collect_with_fallback(wanted, _order(collector, ending), Terms(ending, sudo), deadline)
-    return replace(
-        snapshot,
-        processes=tuple(_merged(p, p.pid, found[p.pid]) if p.pid in found else p for p in snapshot.processes),
-        gaps=(
-            *snapshot.gaps,
-            *(gap for pid in wanted for gap in _worth_telling(gaps[pid], pid in found, collector)),
-            *(_withheld(pid, stacks.tids) for pid, stacks in found.items() if isinstance(stacks, Incomplete)),
-        ),
-    )
+    processes = (_merged(p, p.pid, found[p.pid]) if p.pid in found else p for p in snapshot.processes)
+    told = [gap for pid in wanted for gap in _worth_telling(gaps[pid], pid in found, collector)]
+    told += [_withheld(pid, stacks.tids) for pid, stacks in found.items() if isinstance(stacks, Incomplete)]
+    return replace(snapshot, processes=tuple(processes), gaps=(*snapshot.gaps, *told))
 
 
 def _collect_with_fallback(

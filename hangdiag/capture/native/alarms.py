@@ -57,11 +57,8 @@ def _time_left(pid: int, tid: int) -> tuple[int, ...] | None:
             return None
         ptrace.set_registers(tid, call)
         try:
-            has_answered = ptrace.run_system_call(hold, time.monotonic() + _PATIENCE_S)
-            return (
-                struct.unpack("16x2q", memory.read(answer, 32))
-                if has_answered and not ptrace.registers(tid)[RAX]
-                else None
-            )
+            if not ptrace.run_system_call(hold, time.monotonic() + _PATIENCE_S) or ptrace.registers(tid)[RAX]:
+                return None
+            return struct.unpack("16x2q", memory.read(answer, 32))
         finally:
             ptrace.set_registers(tid, saved)

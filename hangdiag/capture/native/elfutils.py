@@ -29,9 +29,8 @@ class Elfutils:
         stacks: Stacks = {}
         whole: set[int] = set()
         # In order of harm. Each way is asked only for the threads that those before it did not give in full.
-        for way in (
-            (self._blocked, self._paused) if self._terms.ending else (self._blocked, self._sampled, self._paused)
-        ):
+        ways = (self._blocked, self._paused) if self._terms.ending else (self._blocked, self._sampled, self._paused)
+        for way in ways:
             if rest := [tid for tid in proc.tids(pid) if tid not in whole]:
                 copies = way(pid, rest, deadline)
                 found, partial = self._unwind(pid, copies, deadline)

@@ -69,10 +69,8 @@ def _waits_in_torch_distributed(process: Process) -> bool:
         if any(module.startswith(("torch.distributed.", "torch.nn.parallel.")) for module in modules):
             return True
         # `work.wait()` and a backward pass leave no such Python frame, but gloo's worker is then in the exchange.
-        if any(
-            frame.function.startswith(("gloo::", "c10d::")) and "wait" in frame.function
-            for frame in thread.native or ()
-        ):
+        functions = (frame.function for frame in thread.native or ())
+        if any(function.startswith(("gloo::", "c10d::")) and "wait" in function for function in functions):
             return True
     return False
 

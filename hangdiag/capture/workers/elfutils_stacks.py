@@ -146,9 +146,8 @@ class _Process:
         with open(memory, "rb"), open(os.memfd_create("image"), "wb") as image:
             for mapping in module.mappings:
                 if "r" in mapping.permissions:
-                    os.pwrite(
-                        image.fileno(), os.pread(memory, mapping.end - mapping.start, mapping.start), mapping.offset
-                    )
+                    data = os.pread(memory, mapping.end - mapping.start, mapping.start)
+                    os.pwrite(image.fileno(), data, mapping.offset)
             if module.path != "[vdso]":
                 # Section headers are not loaded: clear e_shoff, e_shnum and e_shstrndx.
                 os.pwrite(image.fileno(), bytes(8), 0x28)

@@ -89,17 +89,16 @@ class Lineage:
             self._past_forks.append(member.fork)
         number = os.WTERMSIG(status) if status and os.WIFSIGNALED(status) else None
         code = None if status is None or number else os.WEXITSTATUS(status)
-        (self._killed if number else self._failed if code else self._finished).append(
-            Event(
-                kind="process-exited",
-                at_s=self._since_start(at),
-                process=process_id(pid),
-                parent=process_id(member.parent) if member.parent else None,
-                name=member.name,
-                exit_code=code,
-                signal=signal_name(number) if number else None,
-            )
+        event = Event(
+            kind="process-exited",
+            at_s=self._since_start(at),
+            process=process_id(pid),
+            parent=process_id(member.parent) if member.parent else None,
+            name=member.name,
+            exit_code=code,
+            signal=signal_name(number) if number else None,
         )
+        (self._killed if number else self._failed if code else self._finished).append(event)
 
     def _since_start(self, at: float) -> float:
         return round(max(at - self._began, 0), 3)

@@ -61,11 +61,8 @@ class Round:
                     heard_at = time.monotonic()
             if time.monotonic() - called_at > _ROLL_CALL_S:
                 called_at, (expected, left) = time.monotonic(), self._roll()
-            if (
-                expected <= heard
-                or len(heard | left) >= mailbox.membership.size
-                or time.monotonic() - heard_at > patience_s
-            ):
+            has_heard_all = expected <= heard or len(heard | left) >= mailbox.membership.size
+            if has_heard_all or time.monotonic() - heard_at > patience_s:
                 break
         self._present = heard
 
@@ -82,10 +79,9 @@ class Round:
         silent = [each.host for each in unseen.values() if each.status is None][: lacking - len(left)]
         gaps = []
         if silent:
+            detail = f"{_hosts(silent)} did not answer"
             remedy = "See whether that machine is up, and whether it can still reach the report folder."
-            gaps.append(
-                Gap(source="node", reason="timed-out", detail=f"{_hosts(silent)} did not answer", remedy=remedy)
-            )
+            gaps.append(Gap(source="node", reason="timed-out", detail=detail, remedy=remedy))
         for status in sorted({each.status or 0 for each in left}):
             detail = f"the command on {_hosts([each.host for each in left if each.status == status])} exited"
             gaps.append(Gap(source="node", reason="exited", detail=f"{detail} with status {status}"))

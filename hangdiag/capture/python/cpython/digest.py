@@ -142,9 +142,8 @@ class Digester:
         heap = self._heap
         try:
             nearby = [*frame.operands, *self._frames.variables(frame).values()]
-            matching = frame.code.file.endswith(("/re.py", "/re/__init__.py")) or any(
-                heap.is_a(each, "re.Pattern") for each in frame.operands
-            )
+            in_re = frame.code.file.endswith(("/re.py", "/re/__init__.py"))
+            matching = in_re or any(heap.is_a(each, "re.Pattern") for each in frame.operands)
             texts = [each for each in nearby if matching and (heap.is_a(each, "str") or heap.is_a(each, "bytes"))]
             return matching and all(heap.length(text) < _SHORT_SUBJECT for text in texts)
         except ReadError:

@@ -86,11 +86,10 @@ class Frames:
             offset = number("frame_instruction", "<i") * (2 if minor == 10 else 1)
             blocks = raw[layout["frame_blocks"] :][: 12 * min(max(number("frame_block_count", "<i"), 0), 20)]
             depth = max((level for _, _, level in struct.iter_unpack("<iii", blocks)), default=0)
-            top = (
-                variables + number("frame_top", "<i")
-                if minor == 10
-                else (number("frame_top") - address - len(raw)) // 8
-            )
+            if minor == 10:
+                top = variables + number("frame_top", "<i")
+            else:
+                top = (number("frame_top") - address - len(raw)) // 8
         slots = memory.words(address + len(raw), variables + code.stack_size)
         if minor >= 14:  # The low bits tag a reference; both together mark a small integer.
             slots = tuple(0 if slot & 3 == 3 else slot & ~3 for slot in slots)
@@ -102,11 +101,10 @@ class Frames:
         address = generator + layout["generator_frame"]
         if heap.minor < 11:
             address = heap.memory.word(address)
-        elif (
-            struct.unpack("b", heap.memory.read(generator + layout["generator_state"], 1))[0]
-            > layout["generator_running"]
-        ):
-            return None
+        else:
+            (state,) = struct.unpack("b", heap.memory.read(generator + layout["generator_state"], 1))
+            if state > layout["generator_running"]:
+                return None
         return self._read(address)[0] if address else None
 
     def is_generator(self, address: int) -> bool:

@@ -100,9 +100,8 @@ class Heap:
         flags = word("type_flags")
         if not (flags & _READY and self.memory.word(metatype + self.layout["type_flags"]) & _TYPE_SUBCLASS):
             raise ReadError(f"no type at {address:#x}")
-        found = Type(
-            address, self.memory.c_string(word("type_name")), flags, word("type_size"), word("type_dictoffset")
-        )
+        type_name = self.memory.c_string(word("type_name"))
+        found = Type(address, type_name, flags, word("type_size"), word("type_dictoffset"))
         if found.is_class and "." not in found.name and (module := self.namespace(word("type_dict")).get("__module__")):
             found.name = f"{self.text(module)}.{found.name}".removeprefix("builtins.")
         bases = [self.type_at(base) for base in self._tuple(word("type_mro"), 64)[1:]]

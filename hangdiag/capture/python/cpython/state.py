@@ -54,12 +54,8 @@ class StateReader:
             return {}
         with heap.reading("a lock file's path"):
             nearby = list(self._frames.variables(frame).values())
-            nearby += [
-                value
-                for each in nearby
-                for name, value in heap.attributes(each).items()
-                if name in names or "lock" in name
-            ]
+            attributes = [item for each in nearby for item in heap.attributes(each).items()]
+            nearby += [value for name, value in attributes if name in names or "lock" in name]
             nearby += [value for name, value in heap.namespace(frame.globals).items() if name in names]
             texts = (heap.scalar(heap.attributes(each).get("_str", each)) for each in nearby)
             if path := next((text for text in texts if isinstance(text, str) and _LOCK_PATH.search(text)), None):
@@ -112,12 +108,7 @@ class StateReader:
             callback, when = heap.get(handle, "_callback"), heap.scalar(heap.get(handle, "_when"))
             name = heap.is_a(callback, "function") and self._frames.function_code(callback).name
             ends_sleep = name == "_set_result_unless_cancelled"
-            if (
-                isinstance(when, float)
-                and math.isfinite(when)
-                and not ends_sleep
-                and not heap.is_a(callback, "NoneType")
-            ):
+            if isinstance(when, float) and math.isfinite(when) and not (ends_sleep or heap.is_a(callback, "NoneType")):
                 due.append(when)
         return {"next_timer_s": round(max(min(due) - time.monotonic(), 0), 3)} if due else {}
 
@@ -130,9 +121,8 @@ class StateReader:
             first, table, capacity, count = heap.memory.words(queue + heap.head + 8 * offsets.QUEUE_RING, 4)
             places = (table + 8 * ((first + index) % capacity) for index in range(min(count, 4 * MAX_REFS)))
             items = tuple(map(heap.memory.word, places))
-        return tuple(
-            heap.get(item, "future") for item in items if heap.is_a(item, "concurrent.futures.thread._WorkItem")
-        )
+        work = (item for item in items if heap.is_a(item, "concurrent.futures.thread._WorkItem"))
+        return tuple(heap.get(item, "future") for item in work)
 
     def _futures_in_closure(self, function: int) -> list[int]:
         """The asyncio future that a callback ties to a thread pool's future: nothing else links the two."""

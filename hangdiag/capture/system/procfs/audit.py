@@ -36,6 +36,7 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
     thread_stats = [read_stat(f"/proc/{pid}/task/{tid}") for tid in tids]
     children = proc.children(pid, tids)
     endless = set(assumed.endless)
+    waiting = (each for each in process.threads if each.tid in endless)
     caught = [signal_name(bit + 1) for bit in range(64) if int(stat[proc.CAUGHT]) >> bit & 1]
     script = _script_of(process)
     audit = replace(
@@ -43,9 +44,7 @@ def checked_audit(process: Process, check_python: Callable[[Process, Audit], Aud
         thread_count=len(tids),
         file_count=len(proc.list_numbers(f"/proc/{pid}/fd")),
         children=tuple(dict.fromkeys((*assumed.children, *map(process_id, children)))),
-        endless=tuple(
-            each.tid for each in process.threads if each.tid in endless and _has_no_hidden_end(process, each)
-        ),
+        endless=tuple(each.tid for each in waiting if each.tid and _has_no_hidden_end(process, each)),
         inert=(),
         handlers=_own_handlers(process, caught, script),
         catches_interrupt=_outlives_ctrl_c(stat, children),

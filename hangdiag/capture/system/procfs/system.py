@@ -64,10 +64,8 @@ class ProcfsSystem(System):
         return list(dict.fromkeys(found[1:]))
 
     def counters(self, pid: int) -> dict[int, Counters]:
-        earlier = self._latest.get(pid, {})
-        found = {
-            tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in proc.list_numbers(f"/proc/{pid}/task")
-        }
+        earlier, tids = self._latest.get(pid, {}), proc.list_numbers(f"/proc/{pid}/task")
+        found = {tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in tids}
         self._latest[pid] = {tid: counters for tid, counters in found.items() if counters}
         return self._latest[pid]
 
@@ -184,13 +182,11 @@ class ProcfsSystem(System):
         writes = [thread.syscall for thread in threads if thread.syscall and thread.syscall.name == "write"]
 
         def is_blocked(file: OpenFile) -> bool:
-            return file.mode == "w" and any(file.fd in call.write_fds or not call.write_fds for call in writes)
+            is_written = file.kind == "pipe" and file.mode == "w"
+            return is_written and any(file.fd in call.write_fds or not call.write_fds for call in writes)
 
         files = open_files.read_files(pid, self._ours)
-        return tuple(
-            open_files.with_fill_level(pid, file) if file.kind == "pipe" and is_blocked(file) else file
-            for file in files
-        )
+        return tuple(open_files.with_fill_level(pid, file) if is_blocked(file) else file for file in files)
 
 
 def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> Thread:
