@@ -7,6 +7,7 @@ import bisect
 import ctypes
 import os
 import struct
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from hangdiag.capture.workers import libdw, proc, stack_copies
@@ -41,7 +42,7 @@ class Service:
     def unwind(self, pid: int, copies: list[StackCopy], memory: int | None = None) -> dict[str, Any]:
         """Frames by tid, and the threads whose stacks go no further without all their registers."""
         stacks, partial = {}, []
-        with _Process(self._dw, pid, memory) as process:
+        with closing(_Process(self._dw, pid, memory)) as process:
             for copy in copies:
                 addresses, complete = process.unwind(copy)
                 stacks[copy["tid"]] = [self._frame(process, address) for address in addresses]
@@ -52,7 +53,7 @@ class Service:
     def _frame(self, process: _Process, address: int) -> tuple[str | None, str | None]:
         if not (module := process.module_at(address)):
             return None, None
-        key = (module.path, module.mappings[0].file_id), address - module.start
+        key = (module.path, module.mappings[0].device, module.mappings[0].inode), address - module.start
         if key not in self._symbols:
             name = self._dw.dwfl_module_addrname(module.handle, address)
             if name and name.startswith(b"_Z"):
@@ -86,10 +87,7 @@ class _Process:
         if not dw.dwfl_attach_state(self._dwfl, None, pid, self._tables[1], None):
             raise Failure("failed", f"elfutils: {dw.dwfl_errmsg(-1).decode()}")
 
-    def __enter__(self) -> _Process:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._dw.dwfl_end(self._dwfl)
 
     def module_at(self, address: int) -> _Module | None:
@@ -148,9 +146,8 @@ class _Process:
         with open(memory, "rb"), open(os.memfd_create("image"), "wb") as image:
             for mapping in module.mappings:
                 if "r" in mapping.permissions:
-                    os.pwrite(
-                        image.fileno(), os.pread(memory, mapping.end - mapping.start, mapping.start), mapping.offset
-                    )
+                    data = os.pread(memory, mapping.end - mapping.start, mapping.start)
+                    os.pwrite(image.fileno(), data, mapping.offset)
             if module.path != "[vdso]":
                 # Section headers are not loaded: clear e_shoff, e_shnum and e_shstrndx.
                 os.pwrite(image.fileno(), bytes(8), 0x28)

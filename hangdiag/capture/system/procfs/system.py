@@ -37,12 +37,9 @@ def own_ids(pid: int, tids: Collection[int]) -> dict[int, int]:
     """From the ids that a process knows its threads by, to ours. They differ when it is in a container."""
     with suppress(OSError):
         if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
-            return {_innermost_id(f"/proc/{pid}/task/{tid}", tid): tid for tid in tids}
+            statuses = ((tid, read_fields(f"/proc/{pid}/task/{tid}/status")) for tid in tids)
+            return {int(status.get("NSpid", str(tid)).split()[-1]): tid for tid, status in statuses}
     return {tid: tid for tid in tids}
-
-
-def _innermost_id(folder: str, default: int) -> int:
-    return int(read_fields(f"{folder}/status").get("NSpid", str(default)).split()[-1])
 
 
 class ProcfsSystem(System):
@@ -67,10 +64,8 @@ class ProcfsSystem(System):
         return list(dict.fromkeys(found[1:]))
 
     def counters(self, pid: int) -> dict[int, Counters]:
-        earlier = self._latest.get(pid, {})
-        found = {
-            tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in proc.list_numbers(f"/proc/{pid}/task")
-        }
+        earlier, tids = self._latest.get(pid, {}), proc.list_numbers(f"/proc/{pid}/task")
+        found = {tid: self.thread_counters(pid, tid, earlier.get(tid)) for tid in tids}
         self._latest[pid] = {tid: counters for tid, counters in found.items() if counters}
         return self._latest[pid]
 
@@ -187,13 +182,11 @@ class ProcfsSystem(System):
         writes = [thread.syscall for thread in threads if thread.syscall and thread.syscall.name == "write"]
 
         def is_blocked(file: OpenFile) -> bool:
-            return file.mode == "w" and any(file.fd in call.write_fds or not call.write_fds for call in writes)
+            is_written = file.kind == "pipe" and file.mode == "w"
+            return is_written and any(file.fd in call.write_fds or not call.write_fds for call in writes)
 
         files = open_files.read_files(pid, self._ours)
-        return tuple(
-            open_files.with_fill_level(pid, file) if file.kind == "pipe" and is_blocked(file) else file
-            for file in files
-        )
+        return tuple(open_files.with_fill_level(pid, file) if is_blocked(file) else file for file in files)
 
 
 def _with_socket_timeout(pid: int, thread: Thread, sockets: Collection[int]) -> Thread:
