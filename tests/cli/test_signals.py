@@ -73,6 +73,8 @@ WRAPPERS = {
     "late-trap-nested": shell('trap exit TERM; "$@"; :', "bash") + shell('"$@"; echo next command', "bash"),
     "forwarding-trap": shell("""trap 'kill $!' TERM; "$@" & wait""", "bash"),
     "forwarding-trap-nested": shell("""trap 'kill $!' TERM; "$@" & wait""") + shell('"$@"; echo next command', "bash"),
+    "forwarding-trap-stdin": shell("""trap 'sleep 0.2; kill $!' TERM; "$@" <&0 & wait""", "bash"),
+    "forwarding-trap-stdin-sh": shell("""trap 'sleep 0.2; kill $!' TERM; exec 3<&0; "$@" <&3 & wait"""),
     "setsid": ["setsid"],
     "time": ["time", "-o", os.devnull],
     "timeout": ["timeout", "1h"],
@@ -138,6 +140,14 @@ def test_a_signal_that_the_job_sent_to_its_own_group_hides_no_later_one(tmp_path
         job.supervisor.send_signal(signal.SIGHUP)
 
         assert let_it_save(job, signal.SIGHUP) == ["job 1", "saved"]
+
+
+def test_tini_signals_the_workers_when_it_was_asked_to(tmp_path):
+    with supervised(tmp_path, TRAINER, *PATIENT, wrapper=[need_program("tini"), "-s", "-g", "--"]) as job:
+        job.supervisor.terminate()
+        wait_until(lambda: "worker 15" in job.stdout, "the worker's signal")
+
+        assert let_it_save(job, signal.SIGTERM) == ["job 15", "saved", "worker 15"]
 
 
 def test_a_trap_may_give_the_job_another_signal(tmp_path):

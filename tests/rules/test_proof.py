@@ -111,3 +111,13 @@ def test_no_rule_changes_a_verdict(level, monkeypatch):
     assert [diagnose(each, always).verdict for each in snapshots] == usual
     monkeypatch.setattr(verdict, "catalogue", lambda _: ())
     assert [diagnose(each).verdict for each in snapshots] == usual
+
+
+def test_a_launcher_that_the_users_code_calls_may_go_on(verdict_of):
+    whole = recorded("xdist_suite")
+    launcher, main = whole.processes[0], whole.processes[0].threads[0]
+    driver = Frame(function="<module>", origin="user", file="/app/drive.py")
+    called = replace(launcher, threads=(replace(main, python=(*main.python, driver)), *launcher.threads[1:]))
+
+    assert verdict_of(whole) == "stuck"
+    assert verdict_of(replace(whole, processes=(called, *whole.processes[1:]))) != "stuck"

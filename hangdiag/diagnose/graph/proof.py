@@ -38,7 +38,9 @@ _KEEPS_STATUS = re.compile(r"\S+ (?:-\S+ (?:[^-]\S* )?)*(?:--p|-[fv]*p)")
 _ENTERS_BLOCK = re.compile(r"(?:async )?with [^#]*:\s*(?:#.*)?")
 # Launchers that cannot finish before each of their workers has; and their threads, which only carry messages.
 _LAUNCHERS = "xdist.dsession.loop_once|torch.distributed.elastic.*._invoke_run"
-_LAUNCHER_THREADS = "execnet.*._thread_receiver|torch.distributed.elastic.*"
+_LAUNCHER_THREADS = (
+    "execnet.*._thread_receiver|torch.distributed.elastic.rendezvous.*|*.elastic.multiprocessing.tail_log.*"
+)
 
 
 class Proof(NamedTuple):
@@ -259,12 +261,14 @@ class _Prover:
         for process in _tree(self.index):  # Parents come first.
             main = self.index.main_of(process)
             # Below other code, `timeout` is a watchdog: the job goes on when it fires.
-            is_outermost = bool(main and main.id in self.goals) or process.parent in found
+            is_outermost = bool(main and main.id in self.goals) or found.get(process.parent or "") is False
             is_deadline = is_outermost and bool(process.argv) and not _KEEPS_STATUS.match(" ".join(process.argv))
             if main and main.python is None and process.name in _WRAPPERS:
                 found |= {process.id: False} if is_deadline or process.name != "timeout" else {}
-            elif main and patterns.has((main.python or ())[:4], _LAUNCHERS):
-                found[process.id] = True
+            elif main and main.python and patterns.has(main.python[:4], _LAUNCHERS):
+                # The user's own code around one may go on when it fails. A script in bin/ only starts it.
+                is_bare = all(each.origin in ("library", "stdlib") or "/bin/" in str(each.file) for each in main.python)
+                found |= {process.id: True} if is_bare else {}
         return found
 
     def _is_launcher(self, thread: Thread | None) -> bool:

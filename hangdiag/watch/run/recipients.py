@@ -46,7 +46,7 @@ class Route:
         if member.only_forwards:  # It is left out, because timeout and dumb-init would signal the workers too.
             self._visit(member.children[0], may_end=may_end)
             return
-        is_ignored = number in member.signals.get("SigIgn", ())
+        is_ignored = member.ignores(number)
         if is_ignored and not (member.is_shell and number == signal.SIGQUIT):
             return  # It may be shielding its child. But bash always ignores SIGQUIT.
         is_given = may_end or number in _HARMLESS or member.can_bear(number)
@@ -116,10 +116,14 @@ class _Member:
         """It has started another program, and waits for signals alone."""
         if self._program not in _FORWARDERS or not ("sigsuspend" in self._waits_in or "sigtimedwait" in self._waits_in):
             return False
-        return bool(self.children) and not is_unexecuted_fork(self.children[0]._pid)
+        wants_group = "tini" in self._program and "-g" in read_or(list[str](), self.process.cmdline)[:3]
+        return bool(self.children) and not (wants_group or is_unexecuted_fork(self.children[0]._pid))
 
     def _catches(self, number: int) -> bool:
         return number in self.signals.get("SigCgt", ())
+
+    def ignores(self, number: int) -> bool:
+        return number in self.signals.get("SigIgn", ())
 
     def handles(self, number: int) -> bool:
         """True in case of doubt, except for a shell."""
@@ -148,12 +152,15 @@ class _Member:
 
     def is_foreground_of(self, shell: _Member) -> bool:
         """`&` makes a command ignore SIGINT and SIGQUIT and read /dev/null or, under `set -m`, lead a group."""
-        if self.group == self._pid != read_or(0, lambda: os.getsid(self._pid)) and not self.only_forwards:
+        leads_group = self.group == self._pid != read_or(0, lambda: os.getsid(self._pid))
+        if (leads_group and not self.only_forwards) or "sigsuspend" in shell._waits_in:  # That is dash's `wait`.
             return False
         mark = signal.SIGINT if self.is_shell else signal.SIGQUIT  # bash always ignores SIGQUIT.
-        if mark not in self.signals.get("SigIgn", ()) and (self.is_shell or not self._catches(mark)):
+        if self.ignores(mark) and not shell.ignores(signal.SIGINT):
+            return False
+        if not self.ignores(mark) and (self.is_shell or not self._catches(mark)):
             return True
-        # It has set SIGQUIT itself, or inherited that. So: does it have the very stdin that the shell has?
+        # It has a handler for SIGQUIT, or inherited the mark. So: does it have the very stdin that the shell has?
         order = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_KCMP, self._pid, shell._pid, 0, 0, 0))) if _KCMP else -1
         if order >= 0:  # Containers refuse the call.
             return not order

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
@@ -20,24 +21,16 @@ from hangdiag.capture.system.procfs.audit import NAMES_ALARM
 from hangdiag.model import Audit, Origin, Process
 
 _BUDGET_S = 0.5  # Of CPU time, for each process's heartbeats.
+_EXIT_STACK = "contextlib._BaseExitStack"
 _PASSES_DESCRIPTORS = re.compile(r"SCM_RIGHTS|send_?fds|send_handle|DupFd")
-# These catch it only to clean up, and then the program fails.
-_GIVES_UP_AT_CTRL_C = re.compile(
-    r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|asyncio|concurrent|multiprocessing|importlib|unittest)/"
-    r"|/(?:subprocess|threading|selectors|runpy|os)\.py$|^<frozen "
+# These turn it into an exit status or another error. Only the code that called them can then go on.
+_CONVERTS_CTRL_C = re.compile(r"/(?:_pytest|pytest|pluggy|xdist|execnet|click|typer|unittest)/")
+# These catch it only to clean up.
+_RAISES_CTRL_C_AGAIN = re.compile(
+    r"/(?:asyncio|concurrent|multiprocessing|importlib)/|/(?:subprocess|threading|selectors|runpy|os)\.py$|^<frozen "
 )
 # What a `with` block may be on, and still let Ctrl-C through.
-_PLAIN_MANAGERS = (
-    "_thread.",
-    "_io.",
-    "threading.",
-    "subprocess.",
-    "socket.",
-    "tempfile.",
-    "concurrent.",
-    "multiprocessing.",
-    "asyncio.",
-)
+_PLAIN_MANAGER = re.compile(r"(_thread|_io|threading|subprocess|socket|tempfile|concurrent|multiprocessing|asyncio)\.")
 
 
 class Auditor:
@@ -75,7 +68,9 @@ class Auditor:
     def _may_release(self, handlers: Iterable[int], locks: Iterable[int | None]) -> bool:
         reach = Reach(self._frames, self._is_stdlib)
         is_whole = reach.explore((), handlers)
-        return "release" in reach.names and not (is_whole and reach.objects.isdisjoint(locks))
+        # A call by a computed name cannot be followed, and an ExitStack releases without the word.
+        is_indirect = "getattr" in reach.names or any(self._heap.is_a(each, _EXIT_STACK) for each in reach.objects)
+        return is_indirect or ("release" in reach.names and not (is_whole and reach.objects.isdisjoint(locks)))
 
     def _is_stdlib(self, code: Code) -> bool:
         return self._origin_of(code) == "stdlib"
@@ -88,14 +83,17 @@ class Auditor:
         return bool(handler) and handler == heap.get(self._interpreter.module("_signal"), "default_int_handler")
 
     def _may_catch_interrupt(self, frame: RawFrame) -> bool:
-        if frame.code.name == "_shutdown":  # Python may exit with success after a Ctrl-C in threading._shutdown.
+        if frame.code.name.endswith(("_shutdown", "__del__")):  # Python prints a Ctrl-C in these, and goes on.
             return True
-        if self._origin_of(frame.code) != "user" and _GIVES_UP_AT_CTRL_C.search(frame.code.file):
+        file = frame.code.file
+        if self._origin_of(frame.code) != "user" and (
+            _RAISES_CTRL_C_AGAIN.search(file) or _CONVERTS_CTRL_C.search(file)
+        ):
             return False
         managers = (self._heap.type_of(each).name for each in self._frames.managers(frame))
         caught = self._scope_of(frame).catches
         lets_through = caught is not None and all(self._is_ordinary_error(each, frame) for each in caught)
-        return not (lets_through and all(each.startswith(_PLAIN_MANAGERS) for each in managers))
+        return not (lets_through and all(map(_PLAIN_MANAGER.match, managers)))
 
     def _is_ordinary_error(self, name: ast.expr, frame: RawFrame) -> bool:
         """Neither KeyboardInterrupt nor asyncio's cancellation is an Exception."""
@@ -105,7 +103,10 @@ class Auditor:
 
     def _may_go_on(self, frames: Sequence[RawFrame]) -> bool:
         has_own_hook = self._interpreter.sys.get("excepthook") != self._interpreter.sys.get("__excepthook__")
-        return has_own_hook or any(map(self._may_catch_interrupt, frames))
+        callers = dropwhile(lambda frame: not _CONVERTS_CTRL_C.search(frame.code.file), frames)
+        gets_result = any(self._origin_of(each.code) == "user" and "/bin/" not in each.code.file for each in callers)
+        has_hidden_frames = bool(self._interpreter.module("greenlet"))
+        return has_own_hook or gets_result or has_hidden_frames or any(map(self._may_catch_interrupt, frames))
 
     def _words_in_code(self, frames: Sequence[RawFrame]) -> list[str]:
         """The names in code that is running or that the user's code can call, and the texts that the user wrote."""
