@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from hangdiag.capture.system.choice import local_system
 from hangdiag.capture.system.outsiders import with_outsiders
 from hangdiag.model import Gap, Process, ProcessId, ThreadId
 from hangdiag.model.audit import with_assumed_audits
+
+_AUDITS_S = 45.0  # For all processes. One that has loaded torch takes half a second of CPU.
 
 
 @dataclass(slots=True)
@@ -69,16 +72,17 @@ class Observer:
         """Check the processes of a thorough look for whatever could yet end their deadlock."""
         tree, found = [process_id(pid) for pid in self._tree()], dict[ProcessId, Process]()
 
-        def audit_all() -> None:
-            for process in with_assumed_audits(processes):
-                audit = self._system.checked_audit(process, self._interpreters.audit)
-                if audit and process.pid == self.root_pid:
-                    below = {each.id for each in processes if each.parent in tree}
-                    orphans = [id for id in tree[1:] if id not in below]
-                    audit = replace(audit, children=(*audit.children, *orphans))
-                found[process.id] = replace(process, audit=audit)
+        def check(process: Process) -> None:
+            audit = self._system.checked_audit(process, self._interpreters.audit)
+            if audit and process.pid == self.root_pid:
+                below = {each.id for each in processes if each.parent in tree}
+                audit = replace(audit, children=(*audit.children, *(id for id in tree[1:] if id not in below)))
+            found[process.id] = replace(process, audit=audit)
 
-        run_with_deadline(audit_all)
+        deadline = time.monotonic() + _AUDITS_S
+        for process in with_assumed_audits(processes):
+            if time.monotonic() > deadline or run_with_deadline(partial(check, process)).is_alive():
+                break  # With one audit missing there is no proof.
         return [found.get(process.id, process) for process in processes]
 
     def counters(self, pid: int, tid: int) -> Counters | None:

@@ -173,7 +173,8 @@ class StallDetector:
         )
         if cpu_s or trigger != "attach" or not thorough:  # Otherwise nothing has run, and this is the last look.
             self._assessment = assess(snapshot)
-        is_one_part = any(each.rank is not None for each in look.processes)  # The proof may lie on another machine.
+        ranks = [each for each in look.processes if each.rank is not None]
+        is_one_part = any(each.world_size != len(ranks) for each in ranks)  # The proof may lie on another machine.
         if thorough and (self._assessment.proof.stood_s is not None or is_one_part):
             snapshot = replace(snapshot, processes=tuple(self._observer.audited(snapshot.processes)))
         self._note_moment(look, cpu_s, io_bytes)

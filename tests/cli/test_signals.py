@@ -80,8 +80,10 @@ WRAPPERS = {
     "timeout": ["timeout", "1h"],
     "tini-sh": ["tini", "-s", "--", *shell('"$@"; echo next command')],
     "dumb-init": ["dumb-init"],
-    "make": shell("""printf 'all:\\n\\t@%s\\n' "$*" > Makefile; exec make"""),
-    "make-sh": shell("""printf 'all:\\n\\t@%s; echo next command\\n' "$*" > Makefile; exec make"""),
+    "make": shell("""printf 'all:\\n\\t@%s\\n' "$*" > Makefile; exec make --no-print-directory"""),
+    "make-sh": shell(
+        """printf 'all:\\n\\t@%s; echo next command\\n' "$*" > Makefile; exec make --no-print-directory"""
+    ),
     "python": [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])"],
 }
 

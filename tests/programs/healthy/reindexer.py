@@ -18,7 +18,7 @@ signal.signal(signal.SIGHUP, lambda *_: requests.put("rebuild"))
 signal.signal(signal.SIGTERM, lambda *_: requests.put("stop"))
 worker = threading.Thread(target=serve, name="indexer")
 worker.start()
-signal_later("HUP")
+# Only one: of two at once, the second may go to the worker, and then Python does not wake the main thread for it.
 signal_later("TERM")
 worker.join()
 print("finished")
