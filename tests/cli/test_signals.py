@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from hangdiag.watch.run.group_listener import GroupListener
 from tests.cli.jobs import DEADLOCK, WAITS_FOR_RELEASE, after_a_look, ending, hangdiag, patched, release, supervised
 from tests.support import DEADLINE_S, need_program, started, wait_until
 
@@ -360,3 +361,13 @@ def test_the_job_outlives_a_killed_hangdiag(tmp_path, options):
 
         wait_until(lambda: not job.survivors, "the job to finish")
         assert job.stdout == "released\n"
+
+
+def test_a_listener_that_is_killed_with_its_group_is_not_replaced():
+    listener = GroupListener(0)
+    os.killpg(listener.group, signal.SIGKILL)
+    wait_until(lambda: psutil.Process(listener.pid).status() == psutil.STATUS_ZOMBIE, "the listener to die")
+
+    listener.listen()
+
+    assert listener.pid is None

@@ -38,7 +38,8 @@ class GroupListener:
         """A pending signal cannot be cleared, so a process that has one is replaced."""
         if self.pid and (pending := signal_sets(self.pid).get("ShdPnd")):
             self._heard_at |= dict.fromkeys(pending, time.monotonic())
-            used, self.pid = self.pid, self._start()
+            # SIGKILL means that the group is being ended, and a new `cat` would look like a survivor.
+            used, self.pid = self.pid, None if signal.SIGKILL in pending else self._start()
             _end(used)
 
     def has_heard(self, number: int) -> bool:
