@@ -18,6 +18,7 @@ from hangdiag.capture.system.choice import local_system
 from hangdiag.capture.system.outsiders import with_outsiders
 from hangdiag.model import Gap, Process, ProcessId, ThreadId
 from hangdiag.model.audit import with_assumed_audits
+from hangdiag.model.snapshot import pid_text
 
 _AUDITS_S = 45.0  # For all processes. One that has loaded torch takes half a second of CPU.
 
@@ -127,7 +128,7 @@ def _moving(old: Reading | None, now: dict[int, Counters]) -> list[int]:
 def _is_unchanged(old: Reading, now: dict[int, Counters], tree: dict[int, dict[int, Counters]]) -> bool:
     """A process whose threads have not run is as it was, but for its timers and its parent."""
     process = old.process
-    parent = (process.parent or "").rpartition("/")[2]
+    parent = pid_text(process.parent or "")
     counting_down = any(thread.syscall and thread.syscall.remaining_s for thread in process.threads)
     has_parent = parent.isdigit() and (bool(tree.get(int(parent))) or int(parent) == os.getpid())
     return bool(now) and old.counters == now and not counting_down and (has_parent or process.pid == next(iter(tree)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from typing import TextIO
 
@@ -18,9 +17,7 @@ from hangdiag.watch.history.history import History
 from hangdiag.watch.investigation import Investigation
 from hangdiag.watch.settings import Settings
 from hangdiag.watch.stall_detector import StallDetector
-from hangdiag.watch.tree import is_alive
-
-_PYTHON_PROGRAM = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
+from hangdiag.watch.tree import PYTHON_PROGRAM, is_alive
 
 
 class BadTarget(Exception):
@@ -95,4 +92,4 @@ def _may_be_python(process: Process) -> bool:
     names = [process.name or "", *process.argv[:1]]
     with contextlib.suppress(psutil.Error):
         names.append(psutil.Process(process.pid).exe())
-    return any(_PYTHON_PROGRAM.fullmatch(os.path.basename(name)) for name in names)
+    return any(PYTHON_PROGRAM.fullmatch(os.path.basename(name)) for name in names)

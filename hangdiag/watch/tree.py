@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -12,6 +13,7 @@ import psutil
 
 from hangdiag.watch.children import children_of
 
+PYTHON_PROGRAM = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 _KILL_PATIENCE_S = 3.0
 _T = TypeVar("_T")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hangdiag.diagnose.index.naming import plural
 from hangdiag.model import Event, Snapshot
+from hangdiag.model.snapshot import pid_text
 from hangdiag.report import wording
 
 # The charts' own coordinates; the page stretches them.
@@ -85,4 +86,4 @@ def _happened(event: Event) -> str:
 
 
 def _pid(process_id: str) -> str:
-    return f"pid {process_id.rpartition('/')[2]}"
+    return f"pid {pid_text(process_id)}"

@@ -17,11 +17,10 @@ import psutil
 from hangdiag.capture.workers import proc
 from hangdiag.watch.children import children_of, is_unexecuted_fork
 from hangdiag.watch.run.signals import CANCELS, signal_sets
-from hangdiag.watch.tree import processes_of, read_or
+from hangdiag.watch.tree import PYTHON_PROGRAM, processes_of, read_or
 
 _HARMLESS = (signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 _SHELL = re.compile(r"(a|ba|da|k|mk|z|c|tc|fi)?sh\d*|busybox")
-_PYTHON = re.compile(r"(?i)(python|pypy)[\d.]*[a-z]?")
 _FORWARDERS = ("timeout", "tini", "tini-static", "docker-init", "dumb-init", "catatonit")
 # The file that a script reads with `source`, less a folder that a variable or a command gives.
 _SOURCED = re.compile(r"""(?m)(?:^|[\s;&])(?:source|\.) +"?(?:\$(?:\(.*\)|\S+?)"?/)?([\w./-]+)""")
@@ -92,7 +91,7 @@ class _Member:
         self.group = read_or(0, lambda: os.getpgid(process.pid))
         program = self._program = os.path.basename(read_or("", process.exe)) or read_or("", process.name)
         self.is_shell: bool = bool(_SHELL.fullmatch(program))
-        self._is_python = bool(_PYTHON.fullmatch(program))
+        self._is_python = bool(PYTHON_PROGRAM.fullmatch(program))
         # "0" when it is running, or the kernel does not say.
         self._waits_in = read_or("0", lambda: proc.text(process.pid, "wchan"))
 
